@@ -1,0 +1,1 @@
+"""The vocabulary that every other package speaks: messages, requests, replies and errors."""

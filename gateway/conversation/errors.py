@@ -1,0 +1,85 @@
+"""One vocabulary for everything that can go wrong in a turn. Each dialect renders it in its own shape."""
+
+from dataclasses import KW_ONLY, dataclass
+from enum import StrEnum, auto
+
+from gateway.conversation.wire import Dialect
+
+
+class Fault(StrEnum):
+    BAD_REQUEST = auto()
+    UNAUTHORIZED = auto()
+    FORBIDDEN = auto()
+    NOT_FOUND = auto()
+    CONFLICT = auto()
+    TOO_LARGE = auto()
+    OVERFLOW = auto()
+    STALE_REASONING = auto()
+    RATE_LIMITED = auto()
+    PROVIDER = auto()
+    UNAVAILABLE = auto()
+    TIMEOUT = auto()
+    ABORTED = auto()
+    INTERNAL = auto()
+
+
+_STATUS = {
+    Fault.BAD_REQUEST: 400,
+    Fault.UNAUTHORIZED: 401,
+    Fault.FORBIDDEN: 403,
+    Fault.NOT_FOUND: 404,
+    Fault.CONFLICT: 422,
+    Fault.TOO_LARGE: 413,
+    Fault.OVERFLOW: 400,
+    Fault.STALE_REASONING: 400,
+    Fault.RATE_LIMITED: 429,
+    Fault.PROVIDER: 502,
+    Fault.UNAVAILABLE: 503,
+    Fault.TIMEOUT: 504,
+    Fault.ABORTED: 503,
+    Fault.INTERNAL: 500,
+}
+
+_REFUSALS = frozenset(
+    {Fault.BAD_REQUEST, Fault.NOT_FOUND, Fault.TOO_LARGE, Fault.OVERFLOW, Fault.STALE_REASONING}
+)
+
+
+@dataclass(frozen=True)
+class NativeError:
+    """A provider's own error body. Clients match on its wording, so one of the same dialect gets it as is."""
+
+    dialect: Dialect
+    status: int
+    body: bytes
+
+
+@dataclass(eq=False)
+class GatewayError(Exception):
+    """`message` names the cause and the fix. `window` and `tokens` are an overflow's figures, where known."""
+
+    fault: Fault
+    message: str
+    _: KW_ONLY
+    retry_after: float | None = None
+    final: bool = False
+    """Sending the same request again cannot help until someone changes a setting."""
+    window: int | None = None
+    tokens: int | None = None
+    native: NativeError | None = None
+
+    def __str__(self) -> str:
+        return self.message
+
+    @property
+    def status(self) -> int:
+        return _STATUS[self.fault]
+
+    @property
+    def refusal(self) -> bool:
+        """Whether the request itself is at fault, so that no other provider would do better."""
+        return self.fault in _REFUSALS
+
+
+class SetupError(Exception):
+    """The gateway cannot start or a command cannot run. The message names the cause and the fix."""

@@ -1,0 +1,89 @@
+"""What the rest of the gateway needs from a dialect."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum, auto
+from typing import Protocol
+
+from msgspec import Raw
+
+from gateway.conversation.errors import GatewayError
+from gateway.conversation.messages import Block, Message
+from gateway.conversation.wire import Dialect, Frame, Reply, Request
+
+
+class Phase(Enum):
+    """Where a stream stands. Until `CONTENT` a call can be retried; `CLOSING` tells a client it is done."""
+
+    OPENING = auto()
+    CONTENT = auto()
+    CLOSING = auto()
+
+
+class UpstreamError(Exception):
+    """A provider's stream or body holds an error, or is not what the dialect promises."""
+
+    def __init__(self, reason: str, body: bytes = b"") -> None:
+        super().__init__(reason)
+        self.body = body
+
+
+class Assembler(Protocol):
+    """Folds a stream into the reply that a plain request would have got."""
+
+    def feed(self, frame: Frame) -> Phase: ...
+
+    def finish(self) -> Reply:
+        """Raises `UpstreamError` if the stream stopped short of its end."""
+
+
+class Presenter(Protocol):
+    """Writes one client's copy of a stream, keeping it valid around pauses and failures."""
+
+    def show(self, frame: Frame) -> bytes: ...
+
+    def keep_alive(self) -> bytes: ...
+
+    def fail(self, error: GatewayError) -> bytes: ...
+
+
+class Codec(Protocol):
+    dialect: Dialect
+    path: str
+    """The endpoint below a provider's versioned base URL, such as `chat/completions`."""
+
+    def parse(self, body: bytes) -> Request:
+        """Split a client's body without decoding its messages. Raises `GatewayError` on a wrong shape."""
+
+    def render(self, request: Request) -> bytes:
+        """The inverse of `parse`."""
+
+    def capped(self, request: Request, room: int) -> Request:
+        """Lower the output cap, and any thinking budget below it, to at most `room` tokens."""
+
+    def decode(self, native: Raw) -> Message:
+        """Raises `GatewayError` on a wrong shape."""
+
+    def encode(self, messages: Sequence[Message]) -> list[Raw]:
+        """Native messages that are valid anywhere in a history."""
+
+    def edit(self, native: Raw, change: Callable[[Block], Block | None]) -> Raw | None:
+        """Map the blocks that `decode` gives, in order. Unchanged ones stay native; `None` drops one."""
+
+    def read(self, body: bytes) -> Reply:
+        """Read a plain reply. Raises `UpstreamError` if it is none."""
+
+    def replay(self, reply: Reply) -> Iterator[Frame]:
+        """The stream that would have delivered `reply`."""
+
+    def say(self, text: str, model: str) -> Reply:
+        """A reply from the gateway itself."""
+
+    def assembler(self) -> Assembler: ...
+
+    def presenter(self, request: Request) -> Presenter: ...
+
+    def error(self, error: GatewayError) -> tuple[int, bytes]:
+        """The status and body that this dialect's clients act on."""
+
+    def listing(self, models: Iterable[str]) -> bytes:
+        """The body of `GET /v1/models`."""

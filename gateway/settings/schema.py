@@ -1,0 +1,124 @@
+"""Every setting, with its default and its limits. Keys are camelCase in files and snake_case here."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from gateway.settings.policy import Policy
+from gateway.settings.section import Section
+
+Milliseconds = Annotated[int, Field(ge=0)]
+Positive = Annotated[int, Field(gt=0)]
+DialectName = Literal["chat", "messages", "responses"]
+
+
+class Token(Section):
+    token: SecretStr
+    admin: bool = False
+
+
+class GatewaySettings(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8787
+    tokens: dict[str, Token] = Field(default_factory=dict)
+    session_lane_concurrency: int = 1
+    global_lane_concurrency: Positive = 32
+    max_queued: Positive = 1024
+    max_queue_wait_ms: Positive = 900_000
+    max_body_bytes: Positive = 128 * 2**20
+    dedupe_window_ms: Milliseconds = 1500
+    debounce_ms: Milliseconds = 800
+    keep_alive_ms: Positive = 15_000
+    shutdown_grace_ms: Milliseconds = 60_000
+
+    @field_validator("session_lane_concurrency")
+    @classmethod
+    def _one_run_at_a_time(cls, value: int) -> int:
+        if value != 1:
+            raise ValueError(
+                "must be 1, because two runs of one session would each miss the other's turn. "
+                "To serve more sessions at once, raise globalLaneConcurrency"
+            )
+        return value
+
+
+class ModelRoute(Section):
+    model_id: str | None = None
+    context_window: Positive | None = None
+
+
+class ProviderSettings(Section):
+    type: Literal["openai-compatible", "anthropic", "openai-responses", "local"] = "openai-compatible"
+    base_url: str = ""
+    api_key: SecretStr | None = None
+    auth: Literal["key", "forward"] = "key"
+    model_id: str = ""
+    context_window: Positive = 128_000
+    reserve_tokens: Positive | None = None
+    max_output_tokens: Positive | None = None
+    models: dict[str, ModelRoute] = Field(default_factory=dict)
+    fallback: list[str] = Field(default_factory=list)
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    dialects: list[DialectName] = Field(default_factory=list)
+    timeout_ms: Positive = 600_000
+    retries: Annotated[int, Field(ge=0, le=10)] = 2
+
+    @model_validator(mode="after")
+    def _reserve_leaves_room(self) -> Self:
+        if self.reserve_tokens is not None and self.reserve_tokens >= self.context_window:
+            raise ValueError(
+                f"reserveTokens ({self.reserve_tokens}) leaves no room in contextWindow "
+                f"({self.context_window}). Lower it, or remove it to reserve a quarter of the window"
+            )
+        return self
+
+
+class SessionSettings(Section):
+    keyless: Literal["auto", "main", "isolated"] = "auto"
+
+
+class CompactionSettings(Section):
+    enabled: bool = True
+    trigger_ratio: Annotated[float, Field(gt=0, le=1)] = 0.82
+    chunk_token_share: Annotated[float, Field(gt=0, lt=1)] = 0.35
+    keep_recent_tokens: Positive = 20_000
+    max_wait_ms: Milliseconds = 30_000
+    protect_tool_pairs: bool = True
+    memory_flush_before_compact: bool = True
+    provider: str | None = None
+    policy: Policy = Policy()
+
+    @field_validator("protect_tool_pairs")
+    @classmethod
+    def _pairs_stay_whole(cls, value: bool) -> bool:
+        if not value:
+            raise ValueError(
+                "must be true, because providers refuse a history that parts a tool call from its result"
+            )
+        return value
+
+
+class ReciteSettings(Section):
+    enabled: bool = True
+    every_steps: Positive = 15
+
+
+class TranscriptSettings(Section):
+    dir: Path = Path("sessions")
+    format: Literal["jsonl"] = "jsonl"
+    rotate_daily: bool = False
+
+
+class TokenSettings(Section):
+    download: bool = True
+
+
+class Settings(Section):
+    gateway: GatewaySettings = GatewaySettings()
+    providers: dict[str, ProviderSettings]
+    session: SessionSettings = SessionSettings()
+    compaction: CompactionSettings = CompactionSettings()
+    recite: ReciteSettings = ReciteSettings()
+    transcript: TranscriptSettings = TranscriptSettings()
+    tokens: TokenSettings = TokenSettings()

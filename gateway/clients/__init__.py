@@ -1,0 +1,18 @@
+"""What we know of Claude Code, Codex and other clients: their ids, and the text they add. No I/O."""
+
+from gateway.clients.history import is_summary, is_unchanged_pointer, own_blocks, stable_system, user_words
+from gateway.clients.identity import Identity, by_hand, identify
+from gateway.clients.preamble import Standing, standing
+
+__all__ = [
+    "Identity",
+    "Standing",
+    "by_hand",
+    "identify",
+    "is_summary",
+    "is_unchanged_pointer",
+    "own_blocks",
+    "stable_system",
+    "standing",
+    "user_words",
+]

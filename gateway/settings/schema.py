@@ -1,25 +1,26 @@
 """Every setting, with its default and its limits. Keys are camelCase in files and snake_case here."""
 
+import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from gateway.settings.policy import Policy
 from gateway.settings.section import Section
+from gateway.settings.values import Credential, HeaderName, Milliseconds, Positive, Url
 
-Milliseconds = Annotated[int, Field(ge=0)]
-Positive = Annotated[int, Field(gt=0)]
 DialectName = Literal["chat", "messages", "responses"]
 
 
 class Token(Section):
-    token: SecretStr
+    token: Credential
     admin: bool = False
 
 
 class GatewaySettings(Section):
-    host: str = "127.0.0.1"
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8787
     tokens: dict[str, Token] = Field(default_factory=dict)
     session_lane_concurrency: int = 1
@@ -42,6 +43,15 @@ class GatewaySettings(Section):
             )
         return value
 
+    @field_validator("tokens")
+    @classmethod
+    def _tokens_differ(cls, tokens: dict[str, Token]) -> dict[str, Token]:
+        owners: dict[str, str] = {}
+        for name, entry in tokens.items():
+            if (first := owners.setdefault(entry.token.get_secret_value(), name)) != name:
+                raise ValueError(f'"{first}" and "{name}" have the same token. Give each its own')
+        return tokens
+
 
 class ModelRoute(Section):
     model_id: str | None = None
@@ -50,8 +60,8 @@ class ModelRoute(Section):
 
 class ProviderSettings(Section):
     type: Literal["openai-compatible", "anthropic", "openai-responses", "local"] = "openai-compatible"
-    base_url: str = ""
-    api_key: SecretStr | None = None
+    base_url: Url = ""
+    api_key: Credential | None = None
     auth: Literal["key", "forward"] = "key"
     model_id: str = ""
     context_window: Positive = 128_000
@@ -59,10 +69,13 @@ class ProviderSettings(Section):
     max_output_tokens: Positive | None = None
     models: dict[str, ModelRoute] = Field(default_factory=dict)
     fallback: list[str] = Field(default_factory=list)
-    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    headers: dict[HeaderName, Credential] = Field(default_factory=dict)
     dialects: list[DialectName] = Field(default_factory=list)
     timeout_ms: Positive = 600_000
     retries: Annotated[int, Field(ge=0, le=10)] = 2
+    cooldown_ms: Milliseconds = 30_000
+    overflow_patterns: list[re.Pattern[str]] = Field(default_factory=list)
+    quirks: dict[str, bool | str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _reserve_leaves_room(self) -> Self:
@@ -114,6 +127,14 @@ class TokenSettings(Section):
     download: bool = True
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where settings were read from."""
+
+    file: Path | None = None
+    key: str = "providers.default.apiKey"
+
+
 class Settings(Section):
     gateway: GatewaySettings = GatewaySettings()
     providers: dict[str, ProviderSettings]
@@ -122,3 +143,35 @@ class Settings(Section):
     recite: ReciteSettings = ReciteSettings()
     transcript: TranscriptSettings = TranscriptSettings()
     tokens: TokenSettings = TokenSettings()
+
+    _origin: Origin = PrivateAttr(Origin())
+
+    def model_post_init(self, context: Any) -> None:
+        if isinstance(context, Origin):
+            self._origin = context
+
+    @property
+    def file(self) -> Path | None:
+        return self._origin.file
+
+    @property
+    def key_origin(self) -> str:
+        """Where the default provider's key is set, in words that a caller may be told."""
+        return self._origin.key
+
+    @model_validator(mode="after")
+    def _providers_can_be_reached(self) -> Self:
+        if "default" not in self.providers:
+            raise ValueError('providers: one must be named "default". Add it, or rename one')
+        for name, provider in self.providers.items():
+            if provider.type != "local" and not provider.base_url:
+                raise ValueError(f"providers.{name}.baseUrl: is missing. Set it to the provider's URL")
+            for fallback in provider.fallback:
+                self._require_provider(fallback, f"providers.{name}.fallback")
+        if self.compaction.provider is not None:
+            self._require_provider(self.compaction.provider, "compaction.provider")
+        return self
+
+    def _require_provider(self, name: str, key: str) -> None:
+        if name not in self.providers:
+            raise ValueError(f'{key}: no provider is named "{name}". Use one of: {", ".join(self.providers)}')

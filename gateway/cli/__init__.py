@@ -1,0 +1,44 @@
+"""The `clawgate` command. Each subcommand is a module of the same name, imported only when needed."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from gateway import __version__
+
+# The summaries live here so that `--help` imports no command.
+_COMMANDS = {
+    "serve": "Start the gateway.",
+    "init": "Write a settings file for your provider.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from gateway.conversation.errors import SetupError
+        from gateway.settings import SettingsError
+
+        try:
+            return super().invoke(ctx)
+        except (SetupError, SettingsError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="clawgate", message="%(prog)s %(version)s")
+def main() -> None:
+    """A gateway that lets agent sessions run for days without overflowing or forgetting."""

@@ -12,6 +12,7 @@ from gateway.settings.section import Section
 from gateway.settings.values import Credential, HeaderName, Milliseconds, Positive, Url
 
 DialectName = Literal["chat", "messages", "responses"]
+ProviderType = Literal["openai-compatible", "anthropic", "openai-responses", "local"]
 
 
 class Token(Section):
@@ -59,7 +60,7 @@ class ModelRoute(Section):
 
 
 class ProviderSettings(Section):
-    type: Literal["openai-compatible", "anthropic", "openai-responses", "local"] = "openai-compatible"
+    type: ProviderType = "openai-compatible"
     base_url: Url = ""
     api_key: Credential | None = None
     auth: Literal["key", "forward"] = "key"

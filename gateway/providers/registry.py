@@ -1,0 +1,181 @@
+"""All configured providers: which of them serve a model, in what order, and what was learned about each."""
+
+import logging
+import time
+from contextlib import AsyncExitStack, aclosing
+from fnmatch import fnmatchcase
+from typing import Self
+
+from gateway.cache import Cache
+from gateway.conversation.errors import Fault, GatewayError
+from gateway.conversation.wire import Request
+from gateway.providers.calls import Call, Emit, Outcome, Target
+from gateway.providers.listing import Listing
+from gateway.providers.upstream import Upstream
+from gateway.settings.schema import ModelRoute, ProviderSettings, Settings
+
+log = logging.getLogger(__name__)
+
+_DEFAULT = "default"
+_LEARNED_SECONDS = 3600.0
+_REMEMBERED_MODELS = 1024
+_USEFUL_OUTPUT = 4096
+_PROVIDERS_FAULT = (Fault.PROVIDER, Fault.UNAVAILABLE, Fault.TIMEOUT, Fault.RATE_LIMITED)
+
+
+class Providers:
+    """An async context manager: connections and the embedded model live as long as it does."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._configured = settings.providers
+        self._summariser = settings.compaction.provider
+        self._compacts = settings.compaction.enabled
+        self._upstreams: dict[str, Upstream] = {}
+        self._cooled_until: dict[str, float] = {}
+        self._learned: Cache[tuple[str, str], tuple[int, float]] = Cache(_REMEMBERED_MODELS)
+        self._renamed: Cache[str, bool] = Cache(_REMEMBERED_MODELS)
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            for name, settings in self._configured.items():
+                if settings.type == "local":
+                    from gateway.providers.local import serve
+
+                    settings = await stack.enter_async_context(serve(settings))
+                self._upstreams[name] = await stack.enter_async_context(aclosing(Upstream(name, settings)))
+            self._listing = await stack.enter_async_context(aclosing(Listing(self._upstreams[_DEFAULT])))
+            self._resources = stack.pop_all()
+        self._warn_of_missing_housekeepers()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._resources.aclose()
+
+    async def targets(self, model: str) -> list[Target]:
+        """The first choice for a client's model name, then its fallbacks. Those cooling down come last."""
+        first = self._claimed(model) or self._target(_DEFAULT, await self._default_model(model))
+        settings = self._settings(first.provider)
+        fallbacks = [
+            self._claimed(model, name) or self._target(name, self._settings(name).model_id or model)
+            for name in dict.fromkeys(settings.fallback)
+            # A caller's credential is for one provider, and must not reach a second.
+            if name != first.provider and not settings.auth == self._settings(name).auth == "forward"
+        ]
+        now = time.monotonic()
+        return sorted(
+            [first, *fallbacks], key=lambda target: self._cooled_until.get(target.provider, 0) > now
+        )
+
+    def housekeeper(self, target: Target) -> Target | None:
+        """Who writes summaries for a session on `target`. A forwarded credential never does."""
+        if self._summariser and _has_own_login(summariser := self._settings(self._summariser)):
+            return self._target(self._summariser, summariser.model_id or target.model)
+        if _has_own_login(self._settings(target.provider)):
+            return self._target(target.provider, target.model, target.window)
+        return None
+
+    async def models(self) -> list[str]:
+        """The names that a client can ask for and get."""
+        default = self._settings(_DEFAULT)
+        named = [name for upstream in self._upstreams.values() for name in upstream.settings.models]
+        literal = [name for name in named if not any(wildcard in name for wildcard in "*?[")]
+        return list(dict.fromkeys(filter(None, [default.model_id, *literal, *await self._listed()])))
+
+    async def complete(self, target: Target, request: Request, call: Call, emit: Emit) -> Outcome:
+        """Ask `target`. A streamed request's frames go to `emit`, except those in `Outcome.closing`."""
+        try:
+            return await self._ask(target, request, call, emit)
+        except GatewayError as error:
+            room = _room_for_output(error)
+            if room is None:
+                raise
+        return await self._ask(target, request, call, emit, room)
+
+    def learn(self, target: Target, window: int) -> None:
+        """Remember for an hour that the model's real window is smaller than configured."""
+        if 0 < window < self._target(target.provider, target.model, target.window).window:
+            log.warning(
+                "%s takes only %d tokens. To start out right, set providers.%s.contextWindow to that.",
+                *(target.model, window, target.provider),
+            )
+            self._learned.put((target.provider, target.model), (window, time.monotonic() + _LEARNED_SECONDS))
+
+    async def _ask(
+        self, target: Target, request: Request, call: Call, emit: Emit, cap: int | None = None
+    ) -> Outcome:
+        upstream = self._upstreams[target.provider]
+        try:
+            outcome = await upstream.complete(target, request, call, emit, cap)
+        except GatewayError as error:
+            if error.window:
+                self.learn(target, error.window)
+            if error.fault in _PROVIDERS_FAULT:
+                wait = max(upstream.settings.cooldown_ms / 1000, error.retry_after or 0)
+                self._cooled_until[target.provider] = time.monotonic() + wait
+            raise
+        self._cooled_until.pop(target.provider, None)
+        return outcome
+
+    def _settings(self, provider: str) -> ProviderSettings:
+        return self._upstreams[provider].settings
+
+    def _claimed(self, model: str, only: str | None = None) -> Target | None:
+        """An exact name wins over a pattern, and then the first in the file."""
+        claims: list[tuple[str, str, ModelRoute]] = [
+            (provider, pattern, route)
+            for provider in ([only] if only else self._upstreams)
+            for pattern, route in self._settings(provider).models.items()
+            if pattern == model or fnmatchcase(model, pattern)
+        ]
+        if not claims:
+            return None
+        provider, _, route = min(claims, key=lambda claim: claim[1] != model)
+        upstream_name = route.model_id or model or self._settings(provider).model_id
+        return self._target(provider, upstream_name, route.context_window)
+
+    async def _default_model(self, model: str) -> str:
+        default = self._settings(_DEFAULT)
+        if not model or not default.model_id or model == default.model_id:
+            return model or default.model_id
+        # A caller with a login of its own knows better than we do which models it has.
+        if default.auth == "forward" or model in await self._listed():
+            return model
+        if not self._renamed.get(model):
+            self._renamed.put(model, True)
+            log.info("The default provider does not list %r, so %s answers for it.", model, default.model_id)
+        return default.model_id
+
+    async def _listed(self) -> list[str]:
+        return await self._listing.names() if _has_own_login(self._settings(_DEFAULT)) else []
+
+    def _target(self, provider: str, model: str, window: int | None = None) -> Target:
+        settings = self._settings(provider)
+        window = window or settings.context_window
+        learned, until = self._learned.get((provider, model)) or (window, 0.0)
+        if until > time.monotonic():
+            window = min(window, learned)
+        reserve = settings.reserve_tokens
+        if reserve and window < settings.context_window:
+            reserve = max(reserve * window // settings.context_window, 1)
+        return Target(provider, model, window, reserve)
+
+    def _warn_of_missing_housekeepers(self) -> None:
+        for name in self._upstreams:
+            if self._compacts and self.housekeeper(self._target(name, "")) is None:
+                log.warning(
+                    'Provider "%s" has only its callers\' credentials, so its sessions are compacted without '
+                    "a model's summary. For one, set compaction.provider to a provider with an apiKey.",
+                    name,
+                )
+
+
+def _has_own_login(provider: ProviderSettings) -> bool:
+    return provider.auth == "key" or provider.api_key is not None
+
+
+def _room_for_output(error: GatewayError) -> int | None:
+    """What the input leaves of the window, if only the output cap overflowed and enough is left."""
+    if not (error.window and error.tokens):
+        return None
+    room = error.window - error.tokens
+    return room if room >= min(_USEFUL_OUTPUT, error.window // 8) else None

@@ -1,0 +1,93 @@
+"""HTTP to one provider: httpx's requests on aiohttp's connections, through the environment's proxy."""
+
+import ipaddress
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from urllib.parse import urlsplit
+
+import aiohttp
+import httpx
+from aiohttp.http_exceptions import HttpProcessingError
+from httpx_aiohttp import AiohttpTransport
+
+from gateway.conversation.errors import SetupError
+from gateway.providers.address import shown
+
+NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
+"""The transport lets some of aiohttp's errors through as they are. `TimeoutError` is an `OSError`."""
+
+CONNECT_SECONDS = 10.0
+_SLICE_BYTES = 2**20
+# The lanes bound how many calls run at once, so the pool need not.
+_LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=30)
+
+
+class Transport:
+    """Uses no `httpx.AsyncClient`, which would share cookies between callers and log whole URLs."""
+
+    def __init__(self, base_url: str, silence: float) -> None:
+        self.proxy = proxy_for(base_url)
+        self._timeouts = {"connect": min(CONNECT_SECONDS, silence), "read": silence, "write": silence}
+        self._connections = _connections(self.proxy)
+
+    @asynccontextmanager
+    async def open(
+        self, url: str, headers: Mapping[str, str], body: bytes = b""
+    ) -> AsyncIterator[httpx.Response]:
+        """POST `body`, or GET without one. Leaving before the reply's end closes the connection."""
+        request = httpx.Request(
+            "POST" if body else "GET",
+            url,
+            headers={**headers, "content-length": str(len(body))} if body else headers,
+            content=body if len(body) <= _SLICE_BYTES else _slices(body),
+            extensions={"timeout": self._timeouts},
+        )
+        response = await self._connections.handle_async_request(request)
+        try:
+            yield response
+        finally:
+            await response.aclose()
+
+    async def aclose(self) -> None:
+        await self._connections.aclose()
+
+
+async def _slices(body: bytes) -> AsyncIterator[bytes]:
+    """Encrypting a large body in one piece would stall the loop."""
+    for start in range(0, len(body), _SLICE_BYTES):
+        yield body[start : start + _SLICE_BYTES]
+
+
+def proxy_for(url: str) -> str | None:
+    """The proxy that `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY` choose. Loopback has none."""
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    networks = ["127.0.0.0/8", "::1", *proxies.get("no", "").split(",")]
+    host = parts.hostname or ""
+    if not proxy or host == "localhost" or any(_within(host, network) for network in networks):
+        return None
+    if urllib.request.proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _within(host: str, network: str) -> bool:
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False)
+    except ValueError:
+        return False
+
+
+def _connections(proxy: str | None) -> httpx.AsyncBaseTransport:
+    if proxy is None:
+        return AiohttpTransport(limits=_LIMITS)
+    try:
+        # aiohttp does not speak SOCKS.
+        kind = httpx.AsyncHTTPTransport if proxy.startswith("socks") else AiohttpTransport
+        return kind(limits=_LIMITS, proxy=httpx.Proxy(proxy))
+    except (ImportError, ValueError, httpx.InvalidURL):
+        raise SetupError(
+            f"The proxy {shown(proxy)} cannot be used. Set HTTPS_PROXY to an http:// proxy, "
+            "or for socks5:// run `pip install socksio`."
+        ) from None

@@ -1,0 +1,153 @@
+"""One provider: a request goes out in a dialect that it speaks, and is retried while nothing was shown."""
+
+import asyncio
+import logging
+import random
+import re
+from itertools import chain
+
+from msgspec import Struct, json
+from msgspec.structs import replace
+
+from gateway.conversation.errors import Fault, GatewayError
+from gateway.conversation.wire import Dialect, Reply, Request
+from gateway.dialects import codec_for
+from gateway.dialects.codec import UpstreamError
+from gateway.dialects.translation import Translation, adapt
+from gateway.providers.address import endpoint_url
+from gateway.providers.calls import Call, Emit, Outcome, Target
+from gateway.providers.diagnosis import Diagnosis
+from gateway.providers.headers import reply_headers, request_headers
+from gateway.providers.reading import Body, Reading
+from gateway.providers.transport import NETWORK_ERRORS, Transport
+from gateway.providers.vendors import Vendor, VendorQuirks
+from gateway.settings.schema import ProviderSettings
+from gateway.threads import offload
+
+log = logging.getLogger(__name__)
+
+_OWN_DIALECT = {"anthropic": Dialect.MESSAGES, "openai-responses": Dialect.RESPONSES}
+_PASSING = (Fault.PROVIDER, Fault.UNAVAILABLE, Fault.RATE_LIMITED)
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 10.0
+_SILENCES_PER_CALL = 6
+"""`timeoutMs` limits each silence. A reply that keeps dripping gets this many of them in all."""
+_ERROR_BYTES = 2**16
+_SMALLEST_WINDOW = 2048
+
+
+class Prepared(Struct, frozen=True):
+    """What is sent for a client's request."""
+
+    translation: Translation | None
+    quirks: VendorQuirks
+    dialect: Dialect
+    body: bytes
+
+
+class _Listed(Struct):
+    id: str
+
+
+class _Listing(Struct):
+    data: list[_Listed]
+
+
+def own_dialect(provider: ProviderSettings) -> Dialect:
+    return _OWN_DIALECT.get(provider.type, Dialect.CHAT)
+
+
+class Upstream:
+    def __init__(self, name: str, settings: ProviderSettings) -> None:
+        self.settings = settings
+        self._vendor = Vendor(name, settings)
+        self._transport = Transport(settings.base_url, settings.timeout_ms / 1000)
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def list_models(self) -> list[str]:
+        """Raises one of `NETWORK_ERRORS`, `UpstreamError` or `ValueError` if the provider has no listing."""
+        dialect = own_dialect(self.settings)
+        url = endpoint_url(self.settings.base_url, dialect, "models")
+        if dialect is Dialect.MESSAGES:
+            url += ("&" if "?" in url else "?") + "limit=1000"
+        async with self._transport.open(
+            url, request_headers(self.settings, dialect, Call(), False)
+        ) as response:
+            body = await Body(response).rest()
+        if not response.is_success:
+            raise UpstreamError(f"it answered {response.status_code}")
+        names = [model.id for model in json.decode(body, type=_Listing).data]
+        # Anthropic lists each model under its date, and takes the name without it too.
+        aliases = [re.sub(r"-\d{8}$", "", name) for name in names] if dialect is Dialect.MESSAGES else []
+        return list(dict.fromkeys(names + aliases))
+
+    async def complete(
+        self, target: Target, request: Request, call: Call, emit: Emit, cap: int | None = None
+    ) -> Outcome:
+        size = sum(map(len, chain(request.system, request.history, request.fields.values())))
+        prepared = await offload(size, lambda: self._prepare(target, request, call, cap))
+        attempt = 0
+        while True:
+            reading = Reading(request, prepared.translation, call.input_tokens, emit)
+            try:
+                return await self._attempt(target, prepared, call, reading)
+            except GatewayError as error:
+                pause = _pause_after(error, attempt)
+                if pause is None or reading.relay.emitted or attempt == self.settings.retries:
+                    raise
+                log.warning("Retrying in %.1f s: %s", pause, error)
+            await asyncio.sleep(pause)
+            attempt += 1
+
+    def _prepare(self, target: Target, request: Request, call: Call, cap: int | None) -> Prepared:
+        quirks = self._vendor.quirks(target.model)
+        dialect = request.dialect if request.dialect in self.settings.dialects else own_dialect(self.settings)
+        codec, named = codec_for(dialect), replace(request, model=target.model)
+        if dialect is request.dialect:
+            translation, sent = None, adapt(named, quirks)
+        else:
+            # Translation may add a cap, and text that our count has not seen.
+            translation = Translation(named, dialect, quirks)
+            room = target.window - call.input_tokens
+            sent = codec.capped(translation.request, max(room - room // 8, 16))
+        for limit in filter(None, (cap, self.settings.max_output_tokens)):
+            sent = codec.capped(sent, limit)
+        return Prepared(translation, quirks, dialect, codec.render(sent))
+
+    async def _attempt(self, target: Target, prepared: Prepared, call: Call, reading: Reading) -> Outcome:
+        settings, dialect = self.settings, prepared.dialect
+        url = endpoint_url(settings.base_url, dialect, codec_for(dialect).path)
+        headers = request_headers(settings, dialect, call, native=prepared.translation is None)
+        diagnosis = Diagnosis(settings, target, call, dialect, url, self._transport.proxy)
+        try:
+            async with (
+                asyncio.timeout(settings.timeout_ms / 1000 * _SILENCES_PER_CALL),
+                self._transport.open(url, headers, prepared.body) as response,
+            ):
+                if not response.is_success:
+                    body = await Body(response).rest(_ERROR_BYTES)
+                    raise diagnosis.of_status(response.status_code, response.headers, body)
+                reply = await reading.read(response)
+        except UpstreamError as failure:
+            raise diagnosis.of_reply(failure) from None
+        except NETWORK_ERRORS as failure:
+            raise diagnosis.of_network(failure) from None
+        if prepared.quirks.truncates and _truncated(reply, call):
+            raise diagnosis.of_truncation(reply.usage.input)
+        return Outcome(reply, tuple(reading.relay.held), reply_headers(response.headers))
+
+
+def _pause_after(error: GatewayError, attempt: int) -> float | None:
+    """How long to wait before another attempt, or `None` if one is not worth making."""
+    if error.final or error.fault not in _PASSING:
+        return None
+    if error.retry_after is None:
+        return min(_FIRST_PAUSE * 2.0**attempt, _LONGEST_PAUSE) * random.uniform(0.5, 1)
+    return error.retry_after if error.retry_after <= _LONGEST_PAUSE else None
+
+
+def _truncated(reply: Reply, call: Call) -> bool:
+    """No two tokenizers differ by half, so the provider did not read it all."""
+    return call.input_tokens > _SMALLEST_WINDOW and 0 < reply.usage.input < call.input_tokens // 2

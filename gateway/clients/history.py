@@ -1,10 +1,7 @@
 """Telling what a person and a model said from what their client wrapped around it."""
 
-import re
-
+from gateway.clients import wording
 from gateway.conversation.messages import Block, Message, Opaque, Reasoning, Text, ToolCall, ToolResult
-
-_REMINDER = re.compile(r"^<system-reminder>.*?</system-reminder>$", re.MULTILINE | re.DOTALL)
 
 
 def own_blocks(message: Message) -> tuple[Block, ...]:
@@ -17,11 +14,14 @@ def own_blocks(message: Message) -> tuple[Block, ...]:
 def _own(block: Block) -> Block | None:
     match block:
         case Text(text):
-            return Text(own) if (own := _REMINDER.sub("", text).strip()) else None
+            # For an older model, Claude Code moves an interjection into a reminder in the result before it.
+            if wording.CONTEXT.match(text) or wording.INTERJECTION.match(text):
+                return None
+            return Text(own) if (own := _bare(text)) else None
         case ToolCall():
             return ToolCall(block.id, block.name, "")
         case ToolResult():
-            return ToolResult(block.call_id, (Text(_REMINDER.sub("", block.text).strip()),))
+            return ToolResult(block.call_id, (Text(_bare(block.text)),))
         case Opaque():
             return Opaque(block.dialect, block.kind, None)
         case Reasoning():
@@ -30,25 +30,58 @@ def _own(block: Block) -> Block | None:
 
 
 def user_words(message: Message) -> str:
-    """What the person typed in this message, verbatim."""
-    if message.role != "user" or is_summary(message):
+    """What the person typed in this message, verbatim. Never from a tool result, where anyone can write."""
+    if message.role != "user":
         return ""
-    return _REMINDER.sub("", message.text).strip()
+    after_skill = any(wording.SKILL_RESULT.match(result.text) for result in message.results)
+    words = []
+    for text in _texts(message):
+        reminders = (found["body"] or "" for found in wording.REMINDER.finditer(text))
+        interjections = map(wording.INTERJECTION.match, (text, *reminders))
+        words += [found["words"].strip() for found in interjections if found]
+        if not after_skill:
+            words.append(_typed(_bare(text)))
+    return "\n".join(filter(None, words))
+
+
+def _typed(text: str) -> str:
+    if command := wording.COMMAND.match(text):
+        return f"{command['name']} {command['arguments'] or ''}".strip()
+    added = (wording.CONTEXT, wording.REPORT, wording.SUMMARY, wording.SUMMARY_REQUEST, wording.INTERJECTION)
+    return "" if any(kind.match(text) for kind in added) else text
 
 
 def is_summary(message: Message) -> bool:
-    """Whether this is the summary with which a client opens the history after its own compaction."""
-    return message.role == "user" and message.text.startswith("[Summary of the conversation so far]")
+    """Whether this holds the summary that a client put in place of its history.
+
+    Claude Code opens the new history with it. Codex puts it after the user's earlier messages.
+    """
+    return message.role == "user" and (
+        any(wording.SUMMARY.match(_bare(text)) for text in _texts(message))
+        or any(isinstance(block, Opaque) and block.kind == "compaction" for block in message.blocks)
+    )
+
+
+def asks_for_summary(message: Message) -> bool:
+    return message.role == "user" and any(map(wording.SUMMARY_REQUEST.match, _texts(message)))
 
 
 def stable_system(message: Message) -> Message:
     """Without Claude Code's attribution line, which changes from one request to the next."""
-    blocks = (
-        b for b in message.blocks if not (isinstance(b, Text) and b.text.startswith("x-anthropic-billing"))
-    )
+    blocks = (b for b in message.blocks if not (isinstance(b, Text) and wording.ATTRIBUTION.match(b.text)))
     return Message(message.role, tuple(blocks))
 
 
 def is_unchanged_pointer(result: ToolResult) -> bool:
     """Whether Claude Code answered a read by pointing to an earlier one."""
-    return result.text.startswith("File unchanged since last read")
+    return wording.UNCHANGED_FILE.match(result.text) is not None
+
+
+def _texts(message: Message) -> list[str]:
+    return [block.text for block in message.blocks if isinstance(block, Text)]
+
+
+def _bare(text: str) -> str:
+    if "<system-reminder>" in text:
+        text = wording.REMINDER.sub(lambda found: found[0] if found["body"] is None else "", text)
+    return text.strip()

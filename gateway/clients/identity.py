@@ -5,10 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import DecodeError, Struct, json
+from xxhash import xxh3_64_hexdigest
 
-from gateway.conversation.wire import Request
+from gateway.clients.history import asks_for_summary
+from gateway.conversation.wire import Dialect, Request
+from gateway.dialects import codec_for
 
 _BY_HAND = re.compile(r"(curl|httpie|wget2?|xh)/", re.IGNORECASE)
+_SESSION_IN_USER_ID = re.compile(r'(?:"session_id":\s*"|_account_[\w-]{0,36}_session_)([\w-]+)')
 
 
 class Identity(Struct, frozen=True):
@@ -32,26 +36,52 @@ def by_hand(headers: Mapping[str, str]) -> bool:
 
 
 def _claude_code(headers: Mapping[str, str], request: Request) -> Identity | None:
-    session = headers.get("x-claude-code-session-id")
+    session = headers.get("x-claude-code-session-id") or _session_in_metadata(request)
     if not session:
         return None
     key = f"claude-code:{session}"
     if agent := headers.get("x-claude-code-agent-id"):
         key += f"/agent:{agent}"
     hint = headers.get("x-claude-code-request-class")
-    if hint in (None, "auxiliary") and len(request.history) == 1 and not request.field("tools"):
-        key += "/side:task"
-    return Identity("claude-code", key, 330_000, hint == "compaction", {})
+    if _stands_alone(request, hint):
+        key += f"/side:{xxh3_64_hexdigest(request.history[-1])}"
+    compacting = hint == "compaction" if hint else _ends_asking_for_summary(request)
+    return Identity("claude-code", key, 330_000, compacting, {})
+
+
+def _session_in_metadata(request: Request) -> str | None:
+    """Older versions send no header, and some proxies drop it."""
+    match request.field("metadata") if request.dialect is Dialect.MESSAGES else None:
+        case {"user_id": str(user)} if found := _SESSION_IN_USER_ID.search(user):
+            return found[1]
+    return None
+
+
+def _stands_alone(request: Request, hint: str | None) -> bool:
+    """A title, a web search and the like, which offer none of the client's tools.
+
+    A side question that resends the whole conversation stays in its session, so as to share its pack.
+    """
+    likely = hint == "auxiliary" if hint else len(request.history) == 1
+    return (
+        likely and bool(request.history) and b'"input_schema"' not in bytes(request.fields.get("tools", b""))
+    )
 
 
 def _codex(headers: Mapping[str, str], request: Request) -> Identity | None:
-    thread = headers.get("thread-id")
+    thread = headers.get("thread-id") or ("originator" in headers and headers.get("session_id"))
     if not thread:
         return None
     parent = headers.get("x-codex-parent-thread-id")
     key = f"codex:{parent}/agent:{thread}" if parent else f"codex:{thread}"
-    compacting = _object(headers.get("x-codex-turn-metadata", "")).get("request_kind") == "compaction"
+    hint = _object(headers.get("x-codex-turn-metadata", "")).get("request_kind")
+    compacting = hint == "compaction" if hint else _ends_asking_for_summary(request)
     return Identity("codex", key, 220_000, compacting, {"x-reasoning-included": "true"})
+
+
+def _ends_asking_for_summary(request: Request) -> bool:
+    """A system message may follow the user's last."""
+    return any(asks_for_summary(codec_for(request.dialect).decode(last)) for last in request.history[-2:])
 
 
 def _object(text: str) -> dict[str, Any]:

@@ -17,6 +17,8 @@ MARK = "cgw1_"
 
 _SEAL = json.Decoder(Opaque)
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_LONG_RANDOM_ID = re.compile(r"[A-Za-z0-9-]{41,}")
+"""It means nothing to its maker, and is too long for some others of the same dialect."""
 _PACKED_ID = re.compile(rf"{MARK}([a-z])[0-9a-f]{{12}}([A-Za-z0-9_-]*)")
 
 
@@ -59,15 +61,16 @@ def pack_id(call_id: str, origin: Dialect, salt: str) -> str:
 
 
 def own_id(call_id: str, dialect: Dialect) -> str | None:
-    """The id that a provider of `dialect` first gave to this call, if one did."""
+    """The id that a provider of `dialect` first gave to this call, if one did and may want it back."""
     packed = _PACKED_ID.fullmatch(call_id)
-    if packed and packed[1] == dialect[0]:
-        return _from_base64(packed[2]).decode(errors="replace") or None
-    return None
+    if not packed or packed[1] != dialect[0]:
+        return None
+    own = _from_base64(packed[2]).decode(errors="replace")
+    return own if own and not _LONG_RANDOM_ID.fullmatch(own) else None
 
 
 def portable_id(call_id: str) -> str:
-    return call_id if is_portable(call_id) else f"call_{digest(call_id)}"
+    return call_id if is_portable(call_id) and not is_carrier(call_id) else f"call_{digest(call_id)}"
 
 
 def _to_base64(data: bytes) -> str:

@@ -7,8 +7,13 @@ from typing import Protocol
 from msgspec import Raw
 
 from gateway.conversation.errors import GatewayError
+from gateway.conversation.events import Event
 from gateway.conversation.messages import Block, Message
+from gateway.conversation.prompt import Prompt
 from gateway.conversation.wire import Dialect, Frame, Reply, Request
+from gateway.dialects.quirks import Quirks
+
+Change = Callable[[Block], Block | None]
 
 
 class Phase(Enum):
@@ -46,6 +51,20 @@ class Presenter(Protocol):
     def fail(self, error: GatewayError) -> bytes: ...
 
 
+class EventReader(Protocol):
+    """Turns a stream into the events of its blocks. An `Assembler` has accepted each frame before."""
+
+    def feed(self, frame: Frame) -> list[Event]: ...
+
+    def finish(self) -> list[Event]: ...
+
+
+class EventWriter(Protocol):
+    def begin(self) -> list[Frame]: ...
+
+    def write(self, event: Event) -> list[Frame]: ...
+
+
 class Codec(Protocol):
     dialect: Dialect
     path: str
@@ -66,8 +85,11 @@ class Codec(Protocol):
     def encode(self, messages: Sequence[Message]) -> list[Raw]:
         """Native messages that are valid anywhere in a history."""
 
-    def edit(self, native: Raw, change: Callable[[Block], Block | None]) -> Raw | None:
+    def edit(self, native: Raw, change: Change) -> Raw | None:
         """Map the blocks that `decode` gives, in order. Unchanged ones stay native; `None` drops one."""
+
+    def unseal(self, native: Raw) -> Raw | None:
+        """The message without its sealed reasoning or anything that ties it to that reasoning."""
 
     def read(self, body: bytes) -> Reply:
         """Read a plain reply. Raises `UpstreamError` if it is none."""
@@ -87,3 +109,19 @@ class Codec(Protocol):
 
     def listing(self, models: Iterable[str]) -> bytes:
         """The body of `GET /v1/models`."""
+
+    def fit(self, request: Request, quirks: Quirks) -> Request:
+        """The request with only those changes that `quirks` demand, and cache marks where it needs them."""
+
+    def portable(self, message: Message) -> Message:
+        """The message with this dialect's own blocks put into words, where words can stand for them."""
+
+    def to_prompt(self, request: Request) -> Prompt:
+        """Raises `GatewayError` naming a field or tool that no other dialect can serve."""
+
+    def from_prompt(self, prompt: Prompt, quirks: Quirks) -> Request:
+        """`prompt` has only plain functions, and only reasoning that this dialect can take."""
+
+    def event_reader(self) -> EventReader: ...
+
+    def event_writer(self, prompt: Prompt, input_tokens: int) -> EventWriter: ...

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from msgspec import DecodeError, Raw, ValidationError, json
+from msgspec import DecodeError, Raw, Struct, ValidationError, convert, json
 from msgspec.structs import replace
 
 from gateway.conversation.errors import Fault, GatewayError
@@ -16,6 +16,7 @@ from gateway.dialects.codec import UpstreamError
 Json = dict[str, Any]
 P = ParamSpec("P")
 T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
 
 UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
 WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
@@ -47,7 +48,7 @@ def named_frame(kind: str, /, **fields: Any) -> Frame:
     return Frame(json.encode({"type": kind, **fields}), kind)
 
 
-def json_object(text: str) -> Json | None:
+def json_object(text: str | bytes) -> Json | None:
     try:
         return _OBJECT.decode(text)
     except UNREADABLE:
@@ -134,6 +135,58 @@ def content_parts(content: object, text_type: str = "text") -> list[Json]:
 
 def with_fields(request: Request, **values: object) -> Request:
     return replace(request, fields={**request.fields, **{name: raw(v) for name, v in values.items()}})
+
+
+def without_fields(request: Request, *names: str) -> Request:
+    return replace(request, fields={name: v for name, v in request.fields.items() if name not in names})
+
+
+def raw_fields(**fields: object) -> dict[str, Raw]:
+    return {name: raw(value) for name, value in fields.items() if value is not None}
+
+
+def read_fields(request: Request, shape: type[S]) -> S:
+    """The top-level fields that `shape` names. A null counts as absent."""
+    given = {name: load(request.fields[name]) for name in shape.__struct_fields__ if name in request.fields}
+    try:
+        return convert(present(**given), shape, strict=False)
+    except ValidationError as error:
+        raise bad_request(f"A field of the request has the wrong shape ({error}). Correct it.") from None
+
+
+def untranslatable(what: str) -> GatewayError:
+    return bad_request(
+        f"{what} cannot be translated into this provider's API. "
+        "Leave it out, or use a provider that speaks the same API as the client."
+    )
+
+
+def refuse_fields(request: Request, *names: str) -> None:
+    for name in names:
+        if request.field(name):
+            raise untranslatable(f"The field `{name}`")
+
+
+class _Speaker(Struct):
+    role: Any = None
+    type: Any = None
+
+
+_SPEAKER = json.Decoder(_Speaker)
+
+
+def speaker(native: Raw) -> str:
+    """A message's role, or else its type, read without decoding the rest."""
+    found = _SPEAKER.decode(native)
+    return str(found.role or found.type)
+
+
+def rewritten(
+    natives: Iterable[Raw], sign: re.Pattern[bytes], change: Callable[[Raw], Raw | None]
+) -> tuple[Raw, ...]:
+    """Change or drop the messages whose bytes show `sign`. The others are never decoded."""
+    changed = (change(native) if sign.search(native) else native for native in natives)
+    return tuple(native for native in changed if native is not None)
 
 
 def lower_caps(request: Request, names: Iterable[str], room: int) -> Request:

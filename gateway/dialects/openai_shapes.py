@@ -1,11 +1,12 @@
-"""The bodies that OpenAI's two dialects have in common."""
+"""The shapes that OpenAI's two dialects have in common."""
 
 from collections.abc import Iterable
 
 from msgspec import json
 
 from gateway.conversation.errors import Fault, GatewayError
-from gateway.dialects.native import Json
+from gateway.conversation.prompt import Choice, Format, Tool
+from gateway.dialects.native import Json, dumps, present, untranslatable
 
 _KINDS = {
     Fault.OVERFLOW: ("invalid_request_error", "context_length_exceeded"),
@@ -24,3 +25,54 @@ def error_object(error: GatewayError) -> Json:
 def listing(models: Iterable[str]) -> bytes:
     data = [{"id": model, "object": "model", "created": 0, "owned_by": "clawgate"} for model in models]
     return json.encode({"object": "list", "data": data})
+
+
+def read_tool(kind: object, definition: Json) -> Tool | None:
+    """A function or freeform tool. Chat nests its definition under its type, and Responses does not."""
+    if kind not in ("function", "custom"):
+        return None
+    shape: Json = definition.get("format") or {}
+    grammar: Json = shape.get("grammar", shape)
+    return Tool(
+        name=definition["name"],
+        description=definition.get("description") or "",
+        schema=definition.get("parameters") or {},
+        strict=bool(definition.get("strict")),
+        freeform=kind == "custom",
+        grammar=f"{grammar['syntax']} grammar:\n{grammar['definition']}" if "definition" in grammar else "",
+    )
+
+
+def read_choice(choice: str | Json, parallel: bool) -> Choice:
+    match choice:
+        case "auto" | "none" | "required":
+            return Choice(choice, parallel=parallel)
+        case dict({"type": "function" | "custom"}):
+            return Choice("required", (_definition(choice)["name"],), parallel)
+        case dict({"type": "allowed_tools"}):
+            allowed = _definition(choice)
+            names = tuple(name for tool in allowed["tools"] if (name := _definition(tool).get("name")))
+            return Choice("required" if allowed["mode"] == "required" else "auto", names, parallel)
+    raise untranslatable(f"The `tool_choice` {dumps(choice)}")
+
+
+def read_format(shape: Json | None) -> Format | None:
+    if shape is None or shape.get("type") == "text":
+        return None
+    if shape.get("type") == "json_object":
+        return Format()
+    if shape.get("type") != "json_schema":
+        raise untranslatable(f"The output format `{shape.get('type')}`")
+    spec = _definition(shape)
+    return Format(
+        spec.get("schema"), spec.get("name") or "answer", spec.get("description"), spec.get("strict")
+    )
+
+
+def schema_format(shape: Format) -> Json:
+    return present(name=shape.name, description=shape.description, schema=shape.schema, strict=shape.strict)
+
+
+def _definition(value: Json) -> Json:
+    definition: Json = value.get(value["type"], value)
+    return definition

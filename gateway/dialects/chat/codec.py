@@ -9,7 +9,7 @@ from msgspec import json
 from gateway.conversation.errors import GatewayError
 from gateway.conversation.wire import Dialect, Reply, Request
 from gateway.dialects import openai_shapes
-from gateway.dialects.chat import content, stream
+from gateway.dialects.chat import content, events, fitting, prompt, stream
 from gateway.dialects.native import Json, join_body, load_message, lower_caps, split_body, split_messages
 
 
@@ -20,8 +20,15 @@ class ChatCodec:
     decode = staticmethod(content.decode)
     encode = staticmethod(content.encode)
     edit = staticmethod(content.edit)
+    unseal = staticmethod(content.unseal)
     read = staticmethod(stream.read)
     replay = staticmethod(stream.replay)
+    fit = staticmethod(fitting.fit)
+    portable = staticmethod(content.portable)
+    to_prompt = staticmethod(prompt.read)
+    from_prompt = staticmethod(prompt.write)
+    event_reader = staticmethod(events.ChatReader)
+    event_writer = staticmethod(events.ChatWriter)
     listing = staticmethod(openai_shapes.listing)
 
     def parse(self, body: bytes) -> Request:

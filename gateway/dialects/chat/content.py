@@ -1,6 +1,6 @@
 """Chat messages to neutral ones and back."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import Raw
@@ -11,6 +11,7 @@ from gateway.conversation.messages import (
     Image,
     Message,
     Opaque,
+    Part,
     Reasoning,
     Role,
     Text,
@@ -19,9 +20,8 @@ from gateway.conversation.messages import (
 )
 from gateway.conversation.wire import Dialect
 from gateway.dialects import carriers, media
+from gateway.dialects.codec import Change
 from gateway.dialects.native import Json, bad_request, content_parts, dumps, load_message, present, raw
-
-Change = Callable[[Block], Block | None]
 
 ROLES: dict[str, Role] = {
     "system": "system",
@@ -36,6 +36,7 @@ CALL_SEAL = "extra_content"
 """Gemini signs a call in this field. As a seal it stands just before the call that it belongs to."""
 
 _SIDE_FIELDS = ("refusal", "function_call", "audio")
+_DETAILS: dict[str | None, str] = {"original": "high"}
 _MEDIA_NOTE = "[The attachments of this result follow in the next user message.]"
 
 
@@ -54,7 +55,7 @@ def decode(native: Raw) -> Message:
     return Message(ROLES[role], tuple(blocks))
 
 
-def _block(part: Json) -> Text | Image | Document | Opaque:
+def _block(part: Json) -> Part:
     match part:
         case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return Text(text)
@@ -124,6 +125,11 @@ def _reasoning(message: Json) -> list[Reasoning]:
     if packed:
         return [Reasoning("" if n else text, carriers.unpack_seal(data)) for n, data in enumerate(packed)]
     return [Reasoning(text, reasoning_seal(field, details))] if text or details else []
+
+
+def portable(message: Message) -> Message:
+    """Chat's own blocks are audio and stored files, for which no words can stand."""
+    return message
 
 
 def encode(messages: Sequence[Message]) -> list[Raw]:
@@ -199,7 +205,7 @@ def _part(block: Block) -> Json:
         case Text(text):
             return {"type": "text", "text": text}
         case Image(url, detail):
-            return {"type": "image_url", "image_url": present(url=url, detail=detail)}
+            return {"type": "image_url", "image_url": present(url=url, detail=_DETAILS.get(detail, detail))}
         case Document(url, name) if media.inline(block):
             return {"type": "file", "file": {"filename": name or "document.pdf", "file_data": url}}
         case Document(url):
@@ -283,3 +289,8 @@ def _edit_calls(message: Json, changes: Iterator[Block | None]) -> None:
         message["tool_calls"] = calls
     elif message.pop("tool_calls", None):
         message["content"] = message.get("content") or ""
+
+
+def unseal(native: Raw) -> Raw | None:
+    """Plain `reasoning_content` stays: nothing signs it, and some providers demand it."""
+    return edit(native, lambda block: None if isinstance(block, Reasoning) and block.seal else block)

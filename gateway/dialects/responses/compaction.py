@@ -1,0 +1,22 @@
+"""Codex's own compaction request, answered on any provider.
+
+Codex treats the item's content as a secret and sends it back, where `decode` reads it as user text.
+"""
+
+from uuid import uuid4
+
+from gateway.conversation.wire import Dialect, Reply, Request
+from gateway.dialects import carriers
+from gateway.dialects.native import load_message
+from gateway.dialects.responses.stream import own_reply
+
+
+def requested(request: Request) -> bool:
+    if request.dialect is not Dialect.RESPONSES or not request.history:
+        return False
+    return load_message(request.history[-1]).get("type") == "compaction_trigger"
+
+
+def reply(text: str, model: str) -> Reply:
+    item = {"type": "compaction", "id": f"cmp_{uuid4().hex}", "encrypted_content": carriers.pack_text(text)}
+    return own_reply(item, model)

@@ -11,6 +11,9 @@ from gateway import __version__
 _COMMANDS = {
     "serve": "Start the gateway.",
     "init": "Write a settings file for your provider.",
+    "run": "Run Claude Code or Codex through the gateway.",
+    "stop": "End the gateway that `run` started.",
+    "connect": "Print the settings to paste into a client.",
 }
 
 

@@ -55,7 +55,7 @@ def init(
         "contextWindow": context_window,
     }
     given = given if base_url and model else _ask(given)
-    written = {"type": _USUAL.type} | {name: value for name, value in given.items() if value}
+    written: dict[str, Any] = {"type": _USUAL.type} | {name: value for name, value in given.items() if value}
     written.setdefault("contextWindow", _USUAL.context_window)
     provider = _checked(written)
     if probe and (dialects := _probe(provider)):

@@ -41,8 +41,6 @@ def serve(
     verbose: bool,
 ) -> None:
     """Start the gateway."""
-    from gateway import app
-
     _start_logging(verbose)
     settings = load_settings(config, local=local)
     if host:
@@ -55,6 +53,13 @@ def serve(
             f"No secret is set, so clients need this token: {token.token.get_secret_value()}", err=True
         )
         settings = _with_gateway(settings, tokens={"default": token})
+    _run(settings)
+
+
+def _run(settings: Settings) -> None:
+    # Imported last, so that a mistake in the settings is reported at once.
+    from gateway import app
+
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         runner.run(app.serve(settings))
 

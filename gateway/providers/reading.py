@@ -1,7 +1,7 @@
 """Reads a provider's 200, whether it streams or not, into the reply and frames that the client expects."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 
 import httpx
 
@@ -16,7 +16,7 @@ from gateway.threads import offload
 
 MAX_REPLY_BYTES = 128 * 2**20
 _LINGER_SECONDS = 2.0
-"""How long a provider may keep a finished stream open. Its usage can still be on the way."""
+"""How long a finished stream may stay open after its last event. Its usage can still be on the way."""
 
 
 class Body:
@@ -108,28 +108,33 @@ class Reading:
 
     async def _streamed(self, start: bytes, body: Body) -> Reply:
         if self._translation is None:
-            async for frames in self._frames(start, body):
+            async for frames in _frames(start, body, lambda: self.relay.phase):
                 self.relay.feed(frames)
         else:
             translator = self._translation.stream(self._tokens)
-            async for frames in self._frames(start, body):
+            async for frames in _frames(start, body, lambda: translator.phase):
                 for frame in frames:
                     self.relay.feed(translator.feed(frame))
             self.relay.feed(translator.finish())
         return self.relay.assembler.finish()
 
-    async def _frames(self, chunk: bytes, body: Body) -> AsyncIterator[list[Frame]]:
-        reader = FrameReader()
-        while chunk:
-            yield reader.feed(chunk)
-            chunk = await (_linger(body) if self.relay.phase is Phase.CLOSING else anext(body, b""))
-        yield reader.close()
+
+async def _frames(chunk: bytes, body: Body, phase: Callable[[], Phase]) -> AsyncIterator[list[Frame]]:
+    reader, clock = FrameReader(), asyncio.get_running_loop().time
+    heard = clock()
+    while chunk:
+        if frames := reader.feed(chunk):
+            heard = clock()
+            yield frames
+        finished = phase() is Phase.CLOSING
+        chunk = await (_linger(body, heard + _LINGER_SECONDS) if finished else anext(body, b""))
+    yield reader.close()
 
 
-async def _linger(body: Body) -> bytes:
+async def _linger(body: Body, deadline: float) -> bytes:
     """The reply is whole, so whatever becomes of the connection now is no failure."""
     try:
-        async with asyncio.timeout(_LINGER_SECONDS):
+        async with asyncio.timeout_at(deadline):
             return await anext(body, b"")
     except NETWORK_ERRORS:
         return b""

@@ -8,8 +8,9 @@ from typing import Self
 
 from gateway.cache import Cache
 from gateway.conversation.errors import Fault, GatewayError
-from gateway.conversation.wire import Request
+from gateway.conversation.wire import Frame, Request
 from gateway.providers.calls import Call, Emit, Outcome, Target
+from gateway.providers.headers import forwards
 from gateway.providers.listing import Listing
 from gateway.providers.upstream import Upstream
 from gateway.settings.schema import ModelRoute, ProviderSettings, Settings
@@ -83,11 +84,18 @@ class Providers:
 
     async def complete(self, target: Target, request: Request, call: Call, emit: Emit) -> Outcome:
         """Ask `target`. A streamed request's frames go to `emit`, except those in `Outcome.closing`."""
+        shown = False
+
+        def show(frame: Frame) -> None:
+            nonlocal shown
+            shown = True
+            emit(frame)
+
         try:
-            return await self._ask(target, request, call, emit)
+            return await self._ask(target, request, call, show)
         except GatewayError as error:
             room = _room_for_output(error)
-            if room is None:
+            if room is None or shown:
                 raise
         return await self._ask(target, request, call, emit, room)
 
@@ -109,7 +117,7 @@ class Providers:
         except GatewayError as error:
             if error.window:
                 self.learn(target, error.window)
-            if error.fault in _PROVIDERS_FAULT:
+            if _cools(error, forwards(upstream.settings, call)):
                 wait = max(upstream.settings.cooldown_ms / 1000, error.retry_after or 0)
                 self._cooled_until[target.provider] = time.monotonic() + wait
             raise
@@ -171,6 +179,13 @@ class Providers:
 
 def _has_own_login(provider: ProviderSettings) -> bool:
     return provider.auth == "key" or provider.api_key is not None
+
+
+def _cools(error: GatewayError, forwarded: bool) -> bool:
+    """Whether others would fail too. One caller's own limits and credit say nothing of the provider."""
+    if forwarded and (error.final or error.fault is Fault.RATE_LIMITED):
+        return False
+    return error.fault in _PROVIDERS_FAULT
 
 
 def _room_for_output(error: GatewayError) -> int | None:

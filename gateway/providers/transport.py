@@ -1,6 +1,7 @@
 """HTTP to one provider: httpx's requests on aiohttp's connections, through the environment's proxy."""
 
 import ipaddress
+import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -12,7 +13,6 @@ from aiohttp.http_exceptions import HttpProcessingError
 from httpx_aiohttp import AiohttpTransport
 
 from gateway.conversation.errors import SetupError
-from gateway.providers.address import shown
 
 NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSError)
 """The transport lets some of aiohttp's errors through as they are. `TimeoutError` is an `OSError`."""
@@ -29,7 +29,7 @@ class Transport:
     def __init__(self, base_url: str, silence: float) -> None:
         self.proxy = proxy_for(base_url)
         self._timeouts = {"connect": min(CONNECT_SECONDS, silence), "read": silence, "write": silence}
-        self._connections = _connections(self.proxy)
+        self._connections = _connections(self.proxy, _trust(base_url, self.proxy or ""))
 
     @asynccontextmanager
     async def open(
@@ -79,15 +79,25 @@ def _within(host: str, network: str) -> bool:
         return False
 
 
-def _connections(proxy: str | None) -> httpx.AsyncBaseTransport:
+def _trust(*urls: str) -> ssl.SSLContext:
+    """Certificates are slow to load, so where no URL is https none are, and no server is trusted."""
+    if not any(url.lower().startswith("https:") for url in urls):
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise SetupError(f"Cannot load certificates ({error}). Point SSL_CERT_FILE at a PEM file.") from None
+
+
+def _connections(proxy: str | None, trust: ssl.SSLContext) -> httpx.AsyncBaseTransport:
     if proxy is None:
-        return AiohttpTransport(limits=_LIMITS)
+        return AiohttpTransport(trust, limits=_LIMITS)
     try:
         # aiohttp does not speak SOCKS.
         kind = httpx.AsyncHTTPTransport if proxy.startswith("socks") else AiohttpTransport
-        return kind(limits=_LIMITS, proxy=httpx.Proxy(proxy))
+        return kind(trust, limits=_LIMITS, proxy=httpx.Proxy(proxy))
     except (ImportError, ValueError, httpx.InvalidURL):
         raise SetupError(
-            f"The proxy {shown(proxy)} cannot be used. Set HTTPS_PROXY to an http:// proxy, "
-            "or for socks5:// run `pip install socksio`."
+            "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Write it as "
+            "http://host:port, or for socks5:// run `pip install socksio`."
         ) from None

@@ -76,7 +76,7 @@ class ProviderSettings(Section):
     retries: Annotated[int, Field(ge=0, le=10)] = 2
     cooldown_ms: Milliseconds = 30_000
     overflow_patterns: list[re.Pattern[str]] = Field(default_factory=list)
-    quirks: dict[str, bool | str] = Field(default_factory=dict)
+    quirks: dict[str, bool | int | str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _reserve_leaves_room(self) -> Self:

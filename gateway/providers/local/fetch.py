@@ -68,7 +68,8 @@ def _remembered(model: str, repository: str, wanted: str | None) -> Path:
 
 
 def _download(repository: str, wanted: str | None) -> Path:
-    files = hub.list_repo_files(repository)
+    # `list_repo_files` would retry for half a minute before it said that there is no network.
+    files = [file.rfilename for file in hub.model_info(repository, timeout=30).siblings or ()]
     if parts := choose(files, wanted):
         return _get(repository, parts) / parts[0]
     weights = [name for name in files if name.endswith(".safetensors") and "/" not in name]

@@ -27,7 +27,7 @@ DEFAULT_WINDOW = 8192
 
 _EXTRA = ("gguf", "huggingface_hub", "xllamacpp")
 # Many chat templates refuse a later system message, or two messages of one role.
-_QUIRKS: dict[str, bool | str] = {"systemRole": "user", "mergeRoles": True}
+_QUIRKS = {"systemRole": "user", "mergeRoles": True}
 
 
 @asynccontextmanager

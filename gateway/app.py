@@ -1,0 +1,118 @@
+"""The gateway as a whole: its socket, store, providers, runtime and server, started and stopped in order."""
+
+import asyncio
+import errno
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import uvicorn
+
+from gateway.context.tokens import Tokenizer
+from gateway.conversation.errors import SetupError
+from gateway.providers import Providers
+from gateway.runtime import Runtime, open_runtime
+from gateway.server import create_app
+from gateway.server.access import Access, is_loopback
+from gateway.settings import Settings
+from gateway.transcripts.files import FileStore
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 2048
+_LAST_BYTES_S = 5
+_IDLE_CONNECTION_S = 120
+
+
+async def serve(settings: Settings) -> None:
+    """Serve until SIGINT or SIGTERM. Running turns may then finish, unless a second signal comes."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+    with suppress(asyncio.CancelledError):
+        async with running(settings) as url:
+            log.info("Clawgate is listening on %s. Transcripts go to %s.", url, settings.transcript.dir)
+            await asyncio.Event().wait()
+
+
+@asynccontextmanager
+async def running(settings: Settings) -> AsyncIterator[str]:
+    """A gateway that answers at the URL which this yields."""
+    access = Access(settings)
+    with _listen(settings.gateway.host, settings.gateway.port, access) as listener:
+        async with (
+            FileStore.open(settings.transcript.dir) as store,
+            _tokenizer(settings) as tokenizer,
+            Providers(settings) as providers,
+            open_runtime(settings, store, providers, tokenizer) as runtime,
+            _serving(settings, access, runtime, listener),
+        ):
+            host, port = listener.getsockname()[:2]
+            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _listen(host: str, port: int, access: Access) -> socket.socket:
+    if not (access.has_secret or is_loopback(host)):
+        raise SetupError(
+            f"With no secret, anyone who reaches {host} could use the gateway and read its sessions. "
+            "Set gateway.tokens, or listen on 127.0.0.1."
+        )
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(
+                f"Port {port} is in use. Stop what is using it, or choose another with --port."
+            ) from None
+        raise SetupError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@asynccontextmanager
+async def _tokenizer(settings: Settings) -> AsyncIterator[Tokenizer]:
+    tokenizer = Tokenizer()
+    loading = asyncio.create_task(tokenizer.load(download=settings.tokens.download))
+    try:
+        yield tokenizer
+    finally:
+        loading.cancel()
+        await asyncio.wait([loading])
+
+
+@asynccontextmanager
+async def _serving(
+    settings: Settings, access: Access, runtime: Runtime, listener: socket.socket
+) -> AsyncIterator[None]:
+    """Uvicorn's own `serve` would take over the signals, and cut off turns that have no listener."""
+    config = uvicorn.Config(
+        create_app(settings, access, runtime),
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        backlog=_BACKLOG,
+        timeout_keep_alive=_IDLE_CONNECTION_S,
+        timeout_graceful_shutdown=_LAST_BYTES_S,
+    )
+    config.load()
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    await server.startup([listener])
+    try:
+        yield
+    finally:
+        for each in server.servers:
+            each.close()
+        for connection in list(server.server_state.connections):
+            connection.shutdown()
+        await runtime.runs.drain(settings.gateway.shutdown_grace_ms / 1000)
+        await server.shutdown()

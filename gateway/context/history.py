@@ -1,0 +1,197 @@
+"""Where a request's messages lie in the transcript, and which of them are new.
+
+Each block's hash is seeded with the one before, so one hash stands for a whole history, however a client
+groups its blocks into messages.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby, islice
+from typing import Protocol
+
+from msgspec import Raw, Struct, json
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
+
+from gateway import clients
+from gateway.context.items import Item, Reader
+from gateway.conversation.messages import Block, Message
+from gateway.conversation.wire import Dialect
+from gateway.dialects import codec_for
+from gateway.dialects.translation import convert
+from gateway.transcripts.entries import MessageEntry
+from gateway.transcripts.store import Node
+from gateway.transcripts.transcript import Branch, Transcript
+
+Hashes = tuple[int, ...]
+
+
+class Line(Struct, frozen=True, gc=False):
+    """A message of the view, with the entries that record it. One that the gateway made has none."""
+
+    item: Item
+    nodes: tuple[Node, ...] = ()
+
+
+def weight(lines: Iterable[Line]) -> int:
+    """Our count of lines that have been in a view."""
+    return sum(line.item.facts.tokens for line in lines)
+
+
+def size(lines: Iterable[Line]) -> int:
+    return sum(len(line.item.native) for line in lines)
+
+
+class News(Struct, frozen=True):
+    """What a request adds after `parent`. The first `known` blocks of its first item are recorded already."""
+
+    parent: Node | None
+    items: Sequence[Item]
+    known: int = 0
+
+
+class History(Protocol):
+    def news(self, transcript: Transcript) -> News: ...
+
+    async def lines(self, transcript: Transcript, branch: Branch) -> list[Line]:
+        """The messages of `branch`, in the request's dialect."""
+
+
+def chain(items: Iterable[Item], solid: int = 0, last: int = 0) -> list[Hashes]:
+    """Each item's hashes. An aside gets one of its own, on which later blocks do not depend."""
+    chained = []
+    for item in items:
+        hashes = [solid := xxh3_64_intdigest(mark, solid) for mark in item.facts.marks]
+        last = solid if hashes else xxh3_64_intdigest(item.facts.meaning, last)
+        chained.append(tuple(hashes) or (last,))
+    return chained
+
+
+def chain_after(transcript: Transcript, parent: Node | None, items: Iterable[Item]) -> list[Hashes]:
+    solid = next((node for node in transcript.lineage(parent) if not node.aside), None)
+    return chain(items, _hash(solid), _hash(parent))
+
+
+def entries(transcript: Transcript, news: News) -> list[MessageEntry]:
+    """Blocks: it decodes what is new."""
+    made: list[MessageEntry] = []
+    items = list(news.items)
+    natives = [item.native for item in items]
+    if news.known:
+        natives[0] = _without_first(items[0], news.known)
+        rest = replace(items[0].facts, marks=items[0].facts.marks[news.known :])
+        items[0] = replace(items[0], facts=rest)
+    for item, native, hashes in zip(items, natives, chain_after(transcript, news.parent, items), strict=True):
+        stamp = transcript.stamp(made[-1] if made else news.parent)
+        # Decoding undoes \u escapes, so that the file can be searched in any language.
+        readable = Raw(json.encode(json.decode(native)))
+        aside = not item.facts.marks
+        made.append(
+            MessageEntry(*stamp, f"{hashes[-1]:016x}", item.dialect, item.facts.role, readable, aside)
+        )
+    return made
+
+
+class ClientHistory:
+    """The client sends everything each time, and the view is made from what it sent."""
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self.items = items
+        self.hashes = chain(items)
+
+    def news(self, transcript: Transcript) -> News:
+        for index in reversed(range(len(self.items))):
+            hashes = self.hashes[index]
+            for known in range(len(hashes), 0, -1):
+                if parent := transcript.match(hashes[known - 1]):
+                    if known == len(hashes):
+                        return News(parent, self.items[index + 1 :])
+                    return News(parent, self.items[index:], known)
+        return News(None, self.items)
+
+    async def lines(self, transcript: Transcript, branch: Branch) -> list[Line]:
+        nodes = {_hash(node): node for node in branch.messages}
+        start = self._start(branch, nodes) if branch.cut else 0
+        return [
+            Line(item, tuple(nodes[each] for each in hashes if each in nodes))
+            for item, hashes in zip(self.items[start:], self.hashes[start:], strict=True)
+        ]
+
+    def _start(self, branch: Branch, nodes: dict[int, Node]) -> int:
+        start = next((i for i, hashes in enumerate(self.hashes) if not nodes.keys().isdisjoint(hashes)), 0)
+        while start:
+            before, first = self.items[start - 1].facts, self.items[start].facts
+            same_step = before.role == first.role == "assistant"
+            # An aside that the client has reworded no longer matches its entry.
+            reworded = branch.messages[0].aside and not before.marks and before.role != "assistant"
+            if not (same_step or (reworded and first.role != "assistant")):
+                break
+            start -= 1
+        return start
+
+
+class StoredHistory:
+    """The client sends only what is new, and the view is made from the transcript."""
+
+    def __init__(self, reader: Reader, dialect: Dialect, items: Sequence[Item], after: str | None) -> None:
+        self._reader = reader
+        self._dialect = dialect
+        self._items = items
+        self._after = after
+
+    def news(self, transcript: Transcript) -> News:
+        head = transcript.nodes.get(self._after) if self._after else transcript.head
+        return News(head, () if self._retries(transcript, head) else self._items)
+
+    async def lines(self, transcript: Transcript, branch: Branch) -> list[Line]:
+        stored = zip(branch.messages, await transcript.read(branch.messages, MessageEntry), strict=True)
+        lines: list[Line] = []
+        for (dialect, _), group in groupby(stored, lambda pair: self._group(pair[1])):
+            nodes, natives = zip(*((node, entry.message) for node, entry in group), strict=True)
+            if dialect is self._dialect:
+                items = await self._reader.read(dialect, natives)
+                lines += (Line(item, (node,)) for item, node in zip(items, nodes, strict=True))
+            else:
+                key = (transcript.id, nodes[0].id, nodes[-1].id)
+                lines += (
+                    Line(item, nodes)
+                    for item in await converted(self._reader, key, natives, dialect, self._dialect)
+                )
+        return lines
+
+    def _group(self, entry: MessageEntry) -> tuple[Dialect, str]:
+        """Another dialect's messages are converted a step at a time."""
+        return entry.dialect, "" if entry.dialect is self._dialect else entry.role
+
+    def _retries(self, transcript: Transcript, head: Node | None) -> bool:
+        """Whether these very messages are still waiting for their reply."""
+        if head is None or head.turn or not self._items:
+            return False
+        before = next(islice(transcript.lineage(head), len(self._items), None), None)
+        return chain_after(transcript, before, self._items)[-1][-1] == _hash(head)
+
+
+async def converted(
+    reader: Reader, key: object, natives: Sequence[Raw], source: Dialect, target: Dialect
+) -> tuple[Item, ...]:
+    """Stored messages in the dialect of the request at hand."""
+    return await reader.derive(
+        key,
+        target,
+        sum(map(len, natives)),
+        lambda: natives if source is target else convert(natives, source, target),
+    )
+
+
+def _hash(node: Node | None) -> int:
+    return int(node.hash, 16) if node and node.hash else 0
+
+
+def _without_first(item: Item, count: int) -> Raw:
+    def skip(block: Block) -> Block | None:
+        nonlocal count
+        if count <= 0:
+            return block
+        count -= len(clients.own_blocks(Message(item.facts.role, (block,))))
+        return None
+
+    return codec_for(item.dialect).edit(item.native, skip) or item.native

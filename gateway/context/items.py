@@ -1,0 +1,142 @@
+"""Native messages with the few facts that a turn needs. A message seen before is never decoded again."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+
+from msgspec import Raw, Struct, json
+from xxhash import xxh3_64_digest, xxh3_128_intdigest
+
+from gateway import clients
+from gateway.cache import Cache
+from gateway.context.tokens import Tokenizer
+from gateway.conversation.messages import Block, Message, Reasoning, Role
+from gateway.conversation.wire import Dialect, Request
+from gateway.dialects import codec_for
+from gateway.dialects.native import load
+from gateway.threads import offload
+
+_KNOWN_MESSAGES = 100_000
+_KNOWN_VALUES = 4096
+_DERIVED_BYTES = 32 * 2**20
+
+
+class Facts(Struct, gc=False):
+    role: Role
+    digest: bytes
+    """Of the JSON, whatever its spacing and key order."""
+    marks: tuple[bytes, ...]
+    """One for each block that counts when histories are matched. An aside has none."""
+    meaning: bytes
+    calls: tuple[str, ...]
+    results: tuple[str, ...]
+    standing: float
+    """The share of its text that is standing material."""
+    typed: bool
+    summary: bool
+    pointer: bool
+    bound: bool
+    tokens: int = -1
+    """Counted when the message is first in a view, which most of a long history never is."""
+
+
+class Item(Struct, frozen=True, gc=False):
+    dialect: Dialect
+    native: Raw
+    facts: Facts
+
+    def decode(self) -> Message:
+        return codec_for(self.dialect).decode(self.native)
+
+
+class Reader:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
+        self._facts: Cache[tuple[Dialect, int], Facts] = Cache(_KNOWN_MESSAGES)
+        self._tools: Cache[int, int] = Cache(_KNOWN_VALUES)
+        self._digests: Cache[int, bytes] = Cache(_KNOWN_VALUES)
+        self._derived: Cache[Hashable, tuple[Item, ...]] = Cache(_DERIVED_BYTES)
+
+    async def read(self, dialect: Dialect, natives: Sequence[Raw]) -> list[Item]:
+        keys = [(dialect, xxh3_128_intdigest(native)) for native in natives]
+        facts = [self._facts.get(key) for key in keys]
+        new = {key: native for key, native, known in zip(keys, natives, facts, strict=True) if not known}
+        learned = await offload(
+            sum(map(len, new.values())), lambda: {key: _facts(dialect, new[key]) for key in new}
+        )
+        return [
+            Item(dialect, native, known or self._facts.put(key, learned[key]))
+            for key, native, known in zip(keys, natives, facts, strict=True)
+        ]
+
+    async def derive(
+        self, key: Hashable, dialect: Dialect, size: int, make: Callable[[], Iterable[Raw | None]]
+    ) -> tuple[Item, ...]:
+        """Messages that the gateway makes from `size` bytes. They are made once for each `key`."""
+        if (items := self._derived.get((key, dialect))) is None:
+            natives = await offload(size, lambda: [native.copy() for native in make() if native is not None])
+            items = tuple(await self.read(dialect, natives))
+            self._derived.put((key, dialect), items, 512 + sum(map(len, natives)))
+        return items
+
+    async def digest(self, native: Raw) -> bytes:
+        """Of any JSON value, whatever its spacing and key order."""
+        key = xxh3_128_intdigest(native)
+        return self._digests.get(key) or self._digests.put(
+            key, await offload(len(native), lambda: _digest(load(native)))
+        )
+
+    async def count(self, items: Sequence[Item]) -> int:
+        def fill() -> None:
+            for item in uncounted:
+                item.facts.tokens = self.tokenizer.message(item.decode())
+
+        uncounted = [item for item in items if item.facts.tokens < 0]
+        await offload(sum(len(item.native) for item in uncounted), fill)
+        return sum(item.facts.tokens for item in items)
+
+    async def count_tools(self, request: Request) -> int:
+        def count() -> int:
+            tools = request.field("tools")
+            loaded = [tool for tool in tools if not _deferred(tool)] if isinstance(tools, list) else ()
+            return self.tokenizer.count(json.encode(loaded).decode()) if loaded else 0
+
+        if (native := request.fields.get("tools")) is None:
+            return 0
+        key = xxh3_128_intdigest(native)
+        return self._tools.get(key) or self._tools.put(key, await offload(len(native), count))
+
+
+def _deferred(tool: object) -> bool:
+    return isinstance(tool, dict) and tool.get("defer_loading") is True
+
+
+def _facts(dialect: Dialect, native: Raw) -> Facts:
+    message = codec_for(dialect).decode(native)
+    stable = clients.stable_system(message) if message.role == "system" else message
+    return Facts(
+        role=message.role,
+        digest=_digest(json.decode(native)),
+        marks=tuple(_mark(message.role, block) for block in clients.own_blocks(message)),
+        meaning=_digest(stable),
+        calls=tuple(call.id for call in message.calls),
+        results=tuple(result.call_id for result in message.results),
+        standing=_standing_share(message),
+        typed=message.role == "user" and bool(clients.user_words(message)),
+        summary=clients.is_summary(message),
+        pointer=any(map(clients.is_unchanged_pointer, message.results)),
+        bound=any(isinstance(block, Reasoning) and block.bound for block in message.blocks),
+    )
+
+
+def _standing_share(message: Message) -> float:
+    parts = clients.standing(message)
+    if not parts:
+        return 0
+    return min(1, sum(len(json.encode(part.message)) for part in parts) / len(json.encode(message)))
+
+
+def _mark(role: Role, block: Block) -> bytes:
+    return _digest((role, type(block).__name__, block))
+
+
+def _digest(value: object) -> bytes:
+    return xxh3_64_digest(json.encode(value, order="sorted"))

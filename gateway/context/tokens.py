@@ -1,0 +1,113 @@
+"""Counting tokens: with tiktoken once its vocabulary is here, and by estimate until then."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import re
+from pathlib import Path
+from typing import assert_never
+
+import httpx
+import tiktoken
+from msgspec import json
+from platformdirs import user_cache_path
+
+from gateway.conversation.messages import (
+    Block,
+    Document,
+    Image,
+    Message,
+    Opaque,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+log = logging.getLogger(__name__)
+
+VOCABULARY_URL = "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken"
+_VOCABULARY_SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
+_DOWNLOAD_S = 120
+
+# tiktoken's pattern overflows its stack on very long runs of one character.
+_SLICE = 8192
+_PER_MESSAGE = 4
+_PER_CALL = 8
+_PER_IMAGE = 1500
+_DOCUMENT_CHARS_PER_TOKEN = 50
+_BLOB = re.compile(r"[A-Za-z0-9+/=_-]{1000,}")
+
+
+def estimate(text: str) -> int:
+    """A quarter of a token for each ASCII character, and one for each Chinese character."""
+    beyond_ascii = len(text.encode(errors="replace")) - len(text)
+    return (2 * len(text) + 3 * beyond_ascii + 7) // 8
+
+
+def vocabulary_path() -> Path:
+    """Where tiktoken looks. Its own default is a temporary folder, which would mean a download per boot."""
+    folder = os.environ.setdefault("TIKTOKEN_CACHE_DIR", str(user_cache_path("clawgate") / "tiktoken"))
+    return Path(folder, hashlib.sha1(VOCABULARY_URL.encode(), usedforsecurity=False).hexdigest())
+
+
+class Tokenizer:
+    """The counting methods block."""
+
+    def __init__(self) -> None:
+        self._encoding: tiktoken.Encoding | None = None
+
+    async def load(self, *, download: bool) -> None:
+        path = vocabulary_path()
+        try:
+            if not await asyncio.to_thread(_is_vocabulary, path):
+                if not download:
+                    return
+                await _download(path)
+            self._encoding = await asyncio.to_thread(tiktoken.get_encoding, "o200k_base")
+        except (OSError, ValueError, httpx.HTTPError) as error:
+            log.warning(
+                "Token counts are estimates, because the tokenizer could not be fetched (%s). "
+                "Set tokens.download to false to stop trying.",
+                str(error) or "timed out",
+            )
+
+    def count(self, text: str) -> int:
+        if (encoding := self._encoding) is None:
+            return estimate(text)
+        return sum(len(encoding.encode_ordinary(text[i : i + _SLICE])) for i in range(0, len(text), _SLICE))
+
+    def message(self, message: Message) -> int:
+        return _PER_MESSAGE + sum(map(self.block, message.blocks))
+
+    def block(self, block: Block) -> int:
+        match block:
+            case Text(text) | Reasoning(text):
+                return self.count(text)
+            case ToolCall():
+                return _PER_CALL + self.count(block.name) + self.count(block.arguments)
+            case ToolResult():
+                return _PER_CALL + sum(map(self.block, block.content))
+            case Image():
+                return _PER_IMAGE
+            case Document(url):
+                return _PER_IMAGE + len(url) // _DOCUMENT_CHARS_PER_TOKEN
+            case Opaque():
+                return self.count(_BLOB.sub("", json.encode(block.native).decode()))
+            case _:
+                assert_never(block)
+
+
+def _is_vocabulary(path: Path) -> bool:
+    return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == _VOCABULARY_SHA256
+
+
+async def _download(path: Path) -> None:
+    """tiktoken would fetch it too, but with no time limit."""
+    async with asyncio.timeout(_DOWNLOAD_S), await asyncio.to_thread(httpx.AsyncClient) as client:
+        response = (await client.get(VOCABULARY_URL, timeout=30)).raise_for_status()
+    if hashlib.sha256(response.content).hexdigest() != _VOCABULARY_SHA256:
+        raise ValueError("the download is not the expected file")
+    await asyncio.to_thread(path.parent.mkdir, parents=True, exist_ok=True)
+    await asyncio.to_thread(path.write_bytes, response.content)

@@ -1,0 +1,84 @@
+"""Chat commands in gateway-held sessions. They reach neither the model nor the transcript."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Literal, cast, get_args
+
+from msgspec.structs import replace
+
+from gateway.context.view import View, Viewer
+from gateway.dialects import codec_for
+from gateway.providers import Outcome, Providers
+from gateway.runtime.housekeeping import Housekeeper
+from gateway.runtime.inbound import Inbound
+from gateway.runtime.routing import Route
+from gateway.runtime.runs import Run
+from gateway.runtime.sessions import Sessions
+from gateway.settings.schema import CompactionSettings
+from gateway.transcripts.transcript import Transcript
+
+Command = Literal["/new", "/status", "/compact"]
+
+_LONGEST_MESSAGE = 512
+
+
+def command_in(route: Route, inbound: Inbound) -> Command | None:
+    if route.client_held or route.after or len(inbound.items) != 1:
+        return None
+    item = inbound.items[0]
+    text = item.decode().text.strip() if item.facts.typed and len(item.native) < _LONGEST_MESSAGE else ""
+    return cast(Command, text) if text in get_args(Command) else None
+
+
+@dataclass(frozen=True)
+class Commands:
+    sessions: Sessions
+    viewer: Viewer
+    housekeeper: Housekeeper
+    providers: Providers
+    settings: CompactionSettings
+
+    async def obey(self, command: Command, route: Route, inbound: Inbound, run: Run) -> Outcome:
+        """Call this in the session's lane."""
+        transcript = await self.sessions.open(route, inbound)
+        if command == "/new":
+            if transcript.nodes:
+                transcript = await self.sessions.library.rotate(transcript, carry=False)
+            text = f"Started a new conversation in session {route.key}."
+        else:
+            view = await self._view(route, inbound, transcript)
+            text = (
+                _status(transcript, view) if command == "/status" else await self._compact(transcript, view)
+            )
+        run.session_id = transcript.id
+        return Outcome(codec_for(inbound.request.dialect).say(text, inbound.request.model), (), {})
+
+    async def _view(self, route: Route, inbound: Inbound, transcript: Transcript) -> View:
+        exchange = await self.sessions.exchange(route, replace(inbound, items=()), transcript)
+        exchange.leaf = transcript.head
+        target, *_ = await self.providers.targets(inbound.request.model)
+        return await self.viewer.view(exchange, target)
+
+    async def _compact(self, transcript: Transcript, view: View) -> str:
+        if not self.settings.enabled:
+            return "Compaction is off. To use it, set compaction.enabled to true."
+        deadline = asyncio.get_running_loop().time() + self.settings.max_wait_ms / 1000
+        entry = (
+            await self.housekeeper.cut_now(transcript, view, "command", deadline)
+            if len(view.lines) > 1
+            else None
+        )
+        if entry is None:
+            return "There is nothing to compact yet."
+        return f"Compacted from {entry.tokens_before:,} to {entry.tokens_after:,} tokens."
+
+
+def _status(transcript: Transcript, view: View) -> str:
+    totals, limits = transcript.totals, view.limits
+    return (
+        f"Session: {transcript.header.session_key} ({transcript.id})\n"
+        f"Model: {view.target.model}\n"
+        f"Context: {view.tokens:,} of {limits.window:,} tokens; compaction starts at {limits.trigger:,}\n"
+        f"Turns: {totals.turns}; compactions: {totals.compactions}\n"
+        f"Tokens: {totals.usage.input:,} in ({totals.usage.cache_read:,} cached), {totals.usage.output:,} out"
+    )

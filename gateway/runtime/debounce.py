@@ -1,0 +1,65 @@
+"""Debounce: messages that a person sends in quick succession become one turn."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from gateway.runtime.inbound import Inbound
+from gateway.runtime.lanes import LaneKey
+from gateway.runtime.runs import Run
+
+_PAUSES_AT_MOST = 5
+_MESSAGES_AT_MOST = 100
+
+
+class Batch:
+    def __init__(self, inbound: Inbound, run: Run, deadline: float) -> None:
+        self.inbound = inbound
+        self.run = run
+        self.deadline = deadline
+        self.closed = asyncio.Event()
+        self.timer: asyncio.TimerHandle | None = None
+
+    async def whole(self) -> Inbound:
+        await self.closed.wait()
+        return self.inbound
+
+
+class Debouncer:
+    """A session has at most one open batch, and any request that cannot join it closes it."""
+
+    def __init__(self, pause: float) -> None:
+        self._pause = pause
+        self._open: dict[LaneKey, Batch] = {}
+
+    def open(self, lane: LaneKey, inbound: Inbound, run: Run, *, wait: bool) -> Batch:
+        self._close(lane)
+        batch = Batch(inbound, run, asyncio.get_running_loop().time() + self._pause * _PAUSES_AT_MOST)
+        if wait and self._pause:
+            self._open[lane] = batch
+            self._postpone(lane, batch)
+        else:
+            batch.closed.set()
+        return batch
+
+    def join(self, lane: LaneKey, inbound: Inbound) -> Run | None:
+        batch = self._open.get(lane)
+        if batch is None or batch.run.failed or batch.inbound.setting != inbound.setting:
+            return None
+        if len(items := [*batch.inbound.items, *inbound.items]) > _MESSAGES_AT_MOST:
+            return None
+        batch.inbound = replace(batch.inbound, items=items)
+        self._postpone(lane, batch)
+        return batch.run
+
+    def _postpone(self, lane: LaneKey, batch: Batch) -> None:
+        loop = asyncio.get_running_loop()
+        if batch.timer:
+            batch.timer.cancel()
+        batch.timer = loop.call_at(min(loop.time() + self._pause, batch.deadline), self._close, lane)
+
+    def _close(self, lane: LaneKey) -> None:
+        if batch := self._open.pop(lane, None):
+            if batch.timer:
+                batch.timer.cancel()
+            batch.closed.set()

@@ -1,0 +1,107 @@
+"""The way of a request: route, dedupe, debounce, lane, turn."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gateway.context.view import Viewer
+from gateway.conversation.wire import Request
+from gateway.providers import Outcome, Providers
+from gateway.runtime.commands import Command, Commands, command_in
+from gateway.runtime.debounce import Batch, Debouncer
+from gateway.runtime.inbound import Inbound
+from gateway.runtime.lanes import Lanes
+from gateway.runtime.receipts import Claim
+from gateway.runtime.routing import Route, Router
+from gateway.runtime.runs import Run, Runs
+from gateway.runtime.sessions import Sessions
+from gateway.runtime.turns import Turns
+
+
+@dataclass(frozen=True)
+class Runtime:
+    router: Router
+    runs: Runs
+    debouncer: Debouncer
+    lanes: Lanes
+    sessions: Sessions
+    turns: Turns
+    commands: Commands
+    viewer: Viewer
+    providers: Providers
+
+    async def submit(self, owner: str, headers: Mapping[str, str], request: Request) -> Run:
+        """The run that answers `request`. Listen to it at once: a run that nobody hears is stopped."""
+        inbound = await Inbound.read(self.sessions.reader, owner, headers, request)
+        route = await self.router.route(inbound)
+        # Nothing below awaits, so of several identical requests exactly one starts a run.
+        if command := command_in(route, inbound):
+            self.runs.forget(route.lane)
+            return self._start(route, inbound, command=command)
+        if claim := Claim.of(inbound, route):
+            return self._claimed(route, inbound, claim)
+        if not route.named:
+            return self._start(route, inbound)
+        fingerprint = inbound.fingerprint
+        if run := self.runs.find(route.lane, fingerprint):
+            return run
+        chatty = inbound.is_talk and not (route.client_held or route.after)
+        run = self.debouncer.join(route.lane, inbound) if chatty else None
+        run = run or self._start(route, inbound, wait=chatty)
+        self.runs.offer(route.lane, fingerprint, run)
+        return run
+
+    async def count(
+        self, owner: str, headers: Mapping[str, str], request: Request
+    ) -> tuple[Route, str | None, int]:
+        """The route, the session id and the size of the view that `request` would get. Changes nothing."""
+        reader = self.sessions.reader
+        inbound = await Inbound.read(reader, owner, headers, request)
+        route = await self.router.route(inbound)
+        found = await self.sessions.find(route)
+        transcript = found or self.sessions.library.blank()
+        exchange = await self.sessions.exchange(route, inbound, transcript)
+        news = exchange.history.news(transcript)
+        exchange.leaf = news.parent
+        target, *_ = await self.providers.targets(request.model)
+        view = await self.viewer.view(exchange, target)
+        unrecorded = 0 if route.client_held else await reader.count(news.items)
+        return route, found.id if found else None, view.tokens + round(unrecorded * view.scale)
+
+    async def session_id(self, owner: str, run: Run) -> str | None:
+        """A run that is still queued does not know its file yet."""
+        return run.session_id or await self.sessions.library.store.current(owner, run.session_key)
+
+    def _claimed(self, route: Route, inbound: Inbound, claim: Claim) -> Run:
+        if run := self.runs.find(route.owner, claim.lookup):
+            claim.check(run.claimed_for)
+            return run
+        run = self._start(route, inbound, claim=claim)
+        self.runs.offer(route.owner, claim.lookup, run)
+        return run
+
+    def _start(
+        self,
+        route: Route,
+        inbound: Inbound,
+        *,
+        wait: bool = False,
+        claim: Claim | None = None,
+        command: Command | None = None,
+    ) -> Run:
+        run = Run(route.key, None if claim else self.runs.window, claim.fingerprint if claim else None)
+        run.headers |= route.identity.reply_headers if route.identity else {}
+        batch = self.debouncer.open(route.lane, inbound, run, wait=wait)
+        self.runs.start(run, self._run(route, batch, claim, command))
+        return run
+
+    async def _run(self, route: Route, batch: Batch, claim: Claim | None, command: Command | None) -> Outcome:
+        run = batch.run
+        async with self.lanes.lane(route.lane):
+            inbound = await batch.whole()
+            if command:
+                return await self.commands.obey(command, route, inbound, run)
+            if claim and (stored := await claim.redeem(self.sessions.library, route.owner)):
+                transcript, reply = stored
+                run.session_key, run.session_id = transcript.header.session_key, transcript.id
+                return Outcome(reply, (), {})
+            return await self.turns.take(route, inbound, claim, run)

@@ -1,0 +1,86 @@
+"""From a route to its transcript, and to the request's place in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from gateway.context.exchange import Exchange
+from gateway.context.history import ClientHistory, History, StoredHistory, converted
+from gateway.context.items import Item, Reader
+from gateway.dialects.native import load_message
+from gateway.dialects.responses.content import INSTRUCTIONS
+from gateway.runtime.inbound import Inbound
+from gateway.runtime.routing import Route, without_routing
+from gateway.transcripts.entries import Header, PreambleEntry
+from gateway.transcripts.library import Library
+from gateway.transcripts.transcript import Transcript
+
+
+@dataclass(frozen=True)
+class Sessions:
+    library: Library
+    reader: Reader
+    rotate_daily: bool
+
+    async def find(self, route: Route) -> Transcript | None:
+        if route.after:
+            return await self.library.open(route.after.session_id)
+        return await self.library.current(*route.lane)
+
+    async def open(self, route: Route, inbound: Inbound) -> Transcript:
+        """Call this in the session's lane."""
+        transcript = await self.find(route)
+        if transcript is None:
+            return await self.library.create(
+                Header(session_key=route.key, owner=route.owner, named=route.named)
+            )
+        if (
+            self.rotate_daily
+            and _day_has_turned(transcript)
+            and await self._between_turns(route, inbound, transcript)
+        ):
+            return await self.library.rotate(transcript, carry=True)
+        return transcript
+
+    async def exchange(self, route: Route, inbound: Inbound, transcript: Transcript) -> Exchange:
+        request = without_routing(inbound.request)
+        history: History
+        if route.client_held:
+            history, system = ClientHistory(inbound.items), inbound.system
+        else:
+            after = route.after.entry_id if route.after else None
+            history = StoredHistory(self.reader, request.dialect, inbound.items, after)
+            system = await self._system(route, inbound, transcript)
+        cap = route.identity.trigger_cap if route.identity else None
+        return Exchange(transcript, request, system, history, trigger_cap=cap)
+
+    async def _system(self, route: Route, inbound: Inbound, transcript: Transcript) -> Sequence[Item]:
+        """A system prompt holds until the next one. By `previous_response_id`, messages add up instead."""
+        stored = await transcript.get(transcript.preamble, PreambleEntry)
+        if stored is None or (inbound.system and not route.after):
+            return inbound.system
+        key = (transcript.id, stored.id)
+        kept = await converted(self.reader, key, stored.system, stored.dialect, inbound.request.dialect)
+        if not route.after:
+            return kept
+        instructions = [item for item in inbound.system if _is_instructions(item)]
+        messages = {
+            item.facts.digest: item for item in (*kept, *inbound.system) if not _is_instructions(item)
+        }
+        return [*instructions, *messages.values()]
+
+    async def _between_turns(self, route: Route, inbound: Inbound, transcript: Transcript) -> bool:
+        head = transcript.head
+        if route.client_held or head is None or any(item.facts.results for item in inbound.items):
+            return False
+        at_head = route.after is None or route.after.entry_id == head.id
+        return at_head and transcript is await self.library.current(*route.lane)
+
+
+def _day_has_turned(transcript: Transcript) -> bool:
+    started = datetime.fromisoformat(transcript.header.timestamp).astimezone()
+    return started.date() < datetime.now().astimezone().date()
+
+
+def _is_instructions(item: Item) -> bool:
+    return load_message(item.native).get("type") == INSTRUCTIONS

@@ -1,0 +1,68 @@
+"""The route table. Every route but the health checks is reached only through `Access.admit`."""
+
+from collections.abc import Awaitable, Callable
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from gateway import __version__
+from gateway.conversation.errors import Fault, GatewayError
+from gateway.runtime import Runtime, as_gateway_error
+from gateway.server.access import Access, Caller
+from gateway.server.models import ModelApi, dialect_of
+from gateway.server.replies import JSON, error_response
+from gateway.settings import Settings
+
+Endpoint = Callable[[Request, Caller], Awaitable[Response]]
+
+
+def create_app(settings: Settings, access: Access, runtime: Runtime) -> Starlette:
+    api = ModelApi(runtime, settings.gateway)
+    model_routes: list[tuple[str, str, Endpoint]] = [
+        ("POST", "/chat/completions", api.turn),
+        ("POST", "/messages", api.turn),
+        ("POST", "/responses", api.turn),
+        ("POST", "/messages/count_tokens", api.count_tokens),
+        ("GET", "/responses", api.no_websocket),
+        ("GET", "/models", api.models),
+    ]
+    routes = [
+        Route(prefix + path, _guarded(access, endpoint), methods=[method])
+        for prefix in ("/v1", "")
+        for method, path, endpoint in model_routes
+    ]
+    # Claude Code tries `/api/hello` before it sends a key.
+    routes += [Route(path, _health) for path in ("/healthz", "/api/hello")]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
+
+
+def _guarded(access: Access, endpoint: Endpoint) -> Callable[[Request], Awaitable[Response]]:
+    async def guarded(request: Request) -> Response:
+        headers = {
+            name.decode("latin-1"): value.decode(errors="replace") for name, value in request.headers.raw
+        }
+        try:
+            return await endpoint(request, access.admit(headers))
+        except ClientDisconnect:
+            return Response(status_code=400)
+        except Exception as error:
+            return error_response(dialect_of(request), as_gateway_error(error))
+
+    return guarded
+
+
+async def _health(request: Request) -> Response:
+    return JSONResponse({"status": "ok", "service": "clawgate", "version": __version__})
+
+
+async def _no_such_route(request: Request, cause: Exception) -> Response:
+    assert isinstance(cause, HTTPException)
+    error = GatewayError(
+        Fault.NOT_FOUND,
+        f"There is no {request.method} {request.scope['path'][:200]}. Check the client's base URL: "
+        "turns are a POST to /v1/chat/completions, /v1/messages or /v1/responses.",
+    )
+    return Response(error_response(dialect_of(request), error).body, cause.status_code, cause.headers, JSON)

@@ -1,0 +1,174 @@
+"""The lines of a transcript. This is a storage format: every later release must read what it wrote.
+
+Messages form a tree through `parentId`, because a client may rewind. Every other entry hangs from the
+message after which it was written.
+"""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Raw, Struct, field
+
+from gateway.conversation.errors import Fault
+from gateway.conversation.messages import Role
+from gateway.conversation.wire import Dialect, Stop, Usage
+
+VERSION = 1
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _new_session_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(5)}"
+
+
+class Stored(Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class Header(Struct, frozen=True, kw_only=True, rename="camel", tag="session"):
+    """Line 1. Of the files under one owner and key, the highest `generation` is the current one."""
+
+    version: int = VERSION
+    id: str = field(default_factory=_new_session_id)
+    session_key: str
+    timestamp: str = field(default_factory=now)
+    owner: str = "default"
+    named: bool = True
+    generation: int = 1
+    previous_session_id: str | None = None
+
+
+class BaseEntry(Stored, frozen=True, tag_field="type"):
+    id: str
+    parent_id: str | None
+    timestamp: str
+
+
+class Turn(Stored, frozen=True):
+    """What a reply cost. `counted` is our own count of the view that `usage` reports on."""
+
+    provider: str
+    model: str
+    stop: Stop
+    usage: Usage
+    counted: int
+
+
+class PreambleEntry(BaseEntry, frozen=True, tag="preamble"):
+    """The system prompt and tools, written whenever they change."""
+
+    hash: str
+    dialect: Dialect
+    system: tuple[Raw, ...]
+    tools: Raw = Raw(b"null")
+
+
+class MessageEntry(BaseEntry, frozen=True, tag="message"):
+    """`hash` stands for the whole history up to here. The last message of a reply carries its `turn`.
+
+    An `aside` holds only reasoning or text that the client added. Later hashes do not depend on it.
+    """
+
+    hash: str
+    dialect: Dialect
+    role: Role
+    message: Raw
+    aside: bool = False
+    turn: Turn | None = None
+    lookups: tuple[str, ...] = ()
+
+
+class Standing(Stored, frozen=True):
+    """A piece of the client's standing material from before a cut. `opening` if it came before any reply."""
+
+    slot: str
+    dialect: Dialect
+    message: Raw
+    opening: bool
+
+
+class CutEntry(BaseEntry, frozen=True):
+    """Replaces everything before `firstKeptEntryId` with `standing` and `summary`, the rendered `pack`.
+
+    `packedThrough` is the last message whose facts are in the pack, and `summarisedThrough` the last that a
+    model has read. The next cut starts after them.
+    """
+
+    first_kept_entry_id: str
+    summary: str
+    pack: Raw
+    standing: tuple[Standing, ...]
+    packed_through: str | None
+    summarised_through: str | None
+
+
+Reason = Literal["trigger", "full", "overflow", "command", "client"]
+
+
+class CompactionEntry(CutEntry, frozen=True, tag="compaction"):
+    reason: Reason
+    tokens_before: int
+    tokens_after: int
+    usage: Usage
+
+
+class RollbackEntry(CutEntry, frozen=True, tag="rollback"):
+    restored_version: int
+
+
+class Stub(Stored, frozen=True):
+    """Shows `text` in place of one block of a message."""
+
+    entry_id: str
+    block: str
+    text: str
+
+
+Drops = Literal["nothing", "bound", "sealed"]
+
+
+class PruneEntry(BaseEntry, frozen=True, tag="prune"):
+    """`drops` says which reasoning, of all that exists so far, leaves the view for good."""
+
+    stubs: tuple[Stub, ...] = ()
+    drops: Drops = "nothing"
+
+
+class InjectionEntry(BaseEntry, frozen=True, tag="injection"):
+    """Text that the view shows, in the user's role, directly after the parent."""
+
+    kind: Literal["recitation"]
+    text: str
+
+
+class ErrorEntry(BaseEntry, frozen=True, tag="error"):
+    """A turn that got no reply. If it was `withdrawn`, the conversation goes on from the parent."""
+
+    fault: Fault
+    error: str
+    withdrawn: bool = False
+
+
+class ReceiptEntry(BaseEntry, frozen=True, tag="receipt"):
+    """The reply to a request that had an idempotency key, kept whole so that it can be sent again."""
+
+    fingerprint: str
+    dialect: Dialect
+    body: Raw
+    lookups: tuple[str, ...]
+
+
+Entry = (
+    PreambleEntry
+    | MessageEntry
+    | CompactionEntry
+    | RollbackEntry
+    | PruneEntry
+    | InjectionEntry
+    | ErrorEntry
+    | ReceiptEntry
+)

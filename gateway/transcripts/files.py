@@ -1,0 +1,150 @@
+"""The default store: a folder of JSONL files, which one process owns at a time."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock, Timeout
+
+from gateway.conversation.errors import Fault, GatewayError, SetupError
+from gateway.transcripts import jsonl
+from gateway.transcripts.entries import Entry, Header
+from gateway.transcripts.index import Index
+from gateway.transcripts.listing import Listing
+from gateway.transcripts.store import Hit, Node
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_INDEX = ".index.sqlite"
+_DISK_THREADS = 8
+
+
+class FolderInUseError(SetupError):
+    pass
+
+
+class FileStore:
+    def __init__(self, folder: Path, index: Index, threads: ThreadPoolExecutor) -> None:
+        self._folder = folder
+        self._index = index
+        self._threads = threads
+        self._listing = Listing(folder / "sessions.json", index.named)
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, folder: Path) -> AsyncIterator["FileStore"]:
+        with ExitStack() as stack:
+            index = await asyncio.to_thread(stack.enter_context, _own(folder))
+            store = cls(folder, index, stack.enter_context(ThreadPoolExecutor(_DISK_THREADS, "disk")))
+            async with store._listing.maintained():
+                yield store
+
+    async def create(self, header: Header, entries: Sequence[Entry]) -> list[Node]:
+        def write() -> list[Node]:
+            nodes, size = jsonl.create(self._path(header.id), header, entries)
+            self._index.put(header, nodes, size)
+            return nodes
+
+        return await self._write(header, write)
+
+    async def append(self, header: Header, entries: Sequence[Entry], *, sync: bool) -> list[Node]:
+        def write() -> list[Node]:
+            nodes = jsonl.append(self._path(header.id), entries, sync=sync)
+            try:
+                self._index.extend(header, nodes)
+            except sqlite3.Error as error:
+                log.warning("The session index is behind until the next start: %s", error)
+            return nodes
+
+        return await self._write(header, write)
+
+    async def outline(self, session_id: str) -> tuple[Header, list[Node]] | None:
+        def load() -> tuple[Header, list[Node]] | None:
+            path = self._path(session_id)
+            header = self._index.header(session_id)
+            if header is None or not path.exists():
+                self._index.remove(session_id)
+                return None
+            jsonl.set_torn_line_aside(path)
+            return header, list(jsonl.scan(path))
+
+        return await self._run(load)
+
+    async def read(self, session_id: str, nodes: Sequence[Node]) -> list[Entry]:
+        return await self._run(partial(jsonl.read, self._path(session_id), nodes))
+
+    async def current(self, owner: str, key: str) -> str | None:
+        return await self._run(partial(self._index.current, owner, key))
+
+    async def find(self, owner: str, lookups: Sequence[str]) -> Hit | None:
+        return await self._run(partial(self._index.find, owner, lookups))
+
+    def _path(self, session_id: str) -> Path:
+        return self._folder / f"{session_id}.jsonl"
+
+    async def _write(self, header: Header, write: Callable[[], list[Node]]) -> list[Node]:
+        nodes = await self._run(write)
+        if header.named:
+            self._listing.touch()
+        return nodes
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        except (OSError, sqlite3.Error) as error:
+            raise GatewayError(
+                Fault.UNAVAILABLE,
+                f"The gateway cannot use its transcript folder: {error}. "
+                "Check that transcript.dir is writable and its disk has room, then try again.",
+                retry_after=5,
+            ) from error
+
+
+@contextmanager
+def _own(folder: Path) -> Iterator[Index]:
+    """Lock the folder and bring its index up to date."""
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / ".lock", timeout=0, thread_local=False))
+            index = stack.enter_context(closing(_open_index(folder)))
+            _catch_up(folder, index)
+        except Timeout:
+            raise FolderInUseError(
+                f"Another gateway is using {folder}. Stop it, or give this one its own transcript.dir."
+            ) from None
+        except (OSError, sqlite3.Error) as error:
+            raise SetupError(
+                f"Cannot keep transcripts in {folder}: {error}. Point transcript.dir at a writable folder."
+            ) from error
+        yield index
+
+
+def _open_index(folder: Path) -> Index:
+    try:
+        return Index(folder / _INDEX)
+    except sqlite3.DatabaseError as error:
+        log.warning("Rebuilding the session index, which is damaged (%s).", error)
+        for path in folder.glob(f"{_INDEX}*"):
+            path.unlink()
+        return Index(folder / _INDEX)
+
+
+def _catch_up(folder: Path, index: Index) -> None:
+    sizes = index.sizes()
+    for path in folder.glob("*.jsonl"):
+        if sizes.pop(path.stem, None) == path.stat().st_size:
+            continue
+        if header := jsonl.read_header(path) or index.header(path.stem):
+            jsonl.set_torn_line_aside(path)
+            index.put(header, list(jsonl.scan(path)), path.stat().st_size)
+    for gone in sizes:
+        index.remove(gone)

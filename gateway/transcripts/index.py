@@ -1,0 +1,117 @@
+"""Look-ups over a folder of transcripts. It holds nothing that they do not, and everything here blocks."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import json
+
+from gateway.transcripts.entries import Header
+from gateway.transcripts.store import Hit, Node, Totals
+
+_SCHEMA = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS sessions (
+    id TEXT PRIMARY KEY, owner TEXT, key TEXT, generation INTEGER, named INTEGER,
+    size INTEGER, header BLOB, totals BLOB
+);
+CREATE INDEX IF NOT EXISTS sessions_by_key ON sessions (owner, key, generation);
+CREATE TABLE IF NOT EXISTS lookups (
+    owner TEXT, lookup TEXT, session TEXT, entry TEXT, timestamp TEXT, PRIMARY KEY (owner, lookup)
+) WITHOUT ROWID;
+"""
+
+
+class Index:
+    def __init__(self, path: Path) -> None:
+        path.touch(mode=0o600)
+        self._lock = threading.Lock()
+        self._db = sqlite3.connect(path, check_same_thread=False)
+        try:
+            self._db.executescript(_SCHEMA)
+            if self._db.execute("PRAGMA quick_check").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("it fails its own check")
+        except sqlite3.Error:
+            self._db.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def put(self, header: Header, nodes: Sequence[Node], size: int) -> None:
+        """Index a whole transcript."""
+        row = (header.id, header.owner, header.session_key, header.generation, header.named, size)
+        with self._transaction() as db:
+            db.execute(
+                "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (*row, json.encode(header), json.encode(Totals(header.timestamp).after(nodes))),
+            )
+            _add_lookups(db, header, nodes)
+
+    def extend(self, header: Header, nodes: Sequence[Node]) -> None:
+        """Index an append. After a missed one the size stays behind, so the next start rereads the file."""
+        added = sum(node.size for node in nodes)
+        with self._transaction() as db:
+            for (stored,) in db.execute("SELECT totals FROM sessions WHERE id = ?", (header.id,)).fetchall():
+                totals = json.encode(json.decode(stored, type=Totals).after(nodes))
+                db.execute(
+                    "UPDATE sessions SET size = size + ?, totals = ? WHERE id = ?", (added, totals, header.id)
+                )
+            _add_lookups(db, header, nodes)
+
+    def remove(self, session_id: str) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+
+    def sizes(self) -> dict[str, int]:
+        with self._transaction() as db:
+            return dict(db.execute("SELECT id, size FROM sessions"))
+
+    def header(self, session_id: str) -> Header | None:
+        with self._transaction() as db:
+            row = db.execute("SELECT header FROM sessions WHERE id = ?", (session_id,)).fetchone()
+        return json.decode(row[0], type=Header) if row else None
+
+    def current(self, owner: str, key: str) -> str | None:
+        query = (
+            "SELECT id FROM sessions WHERE owner = ? AND key = ? ORDER BY generation DESC, id DESC LIMIT 1"
+        )
+        with self._transaction() as db:
+            row = db.execute(query, (owner, key)).fetchone()
+        return row[0] if row else None
+
+    def find(self, owner: str, lookups: Sequence[str]) -> Hit | None:
+        query = (
+            "SELECT id, key, entry FROM lookups JOIN sessions ON id = session "
+            "WHERE lookups.owner = ? AND lookup = ?"
+        )
+        with self._transaction() as db:
+            for lookup in lookups:
+                if row := db.execute(query, (owner, lookup)).fetchone():
+                    return Hit(*row)
+        return None
+
+    def named(self) -> list[tuple[Header, Totals]]:
+        """The current transcript of each session that has a name."""
+        query = "SELECT header, totals, max(generation) FROM sessions WHERE named GROUP BY owner, key"
+        with self._transaction() as db:
+            rows = db.execute(query).fetchall()
+        return [(json.decode(row[0], type=Header), json.decode(row[1], type=Totals)) for row in rows]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._lock, self._db:
+            yield self._db
+
+
+def _add_lookups(db: sqlite3.Connection, header: Header, nodes: Sequence[Node]) -> None:
+    db.executemany(
+        "INSERT INTO lookups VALUES (?, ?, ?, ?, ?) ON CONFLICT (owner, lookup) DO UPDATE "
+        "SET session = excluded.session, entry = excluded.entry, timestamp = excluded.timestamp "
+        "WHERE excluded.timestamp >= timestamp",
+        [(header.owner, key, header.id, node.id, node.timestamp) for node in nodes for key in node.lookups],
+    )

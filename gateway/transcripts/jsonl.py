@@ -1,0 +1,156 @@
+"""One transcript file. Everything here blocks."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from gateway.transcripts.entries import VERSION, Entry, Header
+from gateway.transcripts.store import Node
+
+log = logging.getLogger(__name__)
+
+_ENTRY: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
+_NODE = msgspec.json.Decoder(Node)
+_DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+
+
+class NewerFormatError(OSError):
+    pass
+
+
+def private(path: str, flags: int) -> int:
+    """An opener for files that only their owner may read."""
+    return os.open(path, flags, 0o600)
+
+
+def create(path: Path, header: Header, entries: Sequence[Entry]) -> tuple[list[Node], int]:
+    """Returns the new nodes and the file's size. The file appears whole or not at all."""
+    first = _line(header)
+    lines = [_line(entry) for entry in entries]
+    draft = path.with_suffix(".new")
+    with open(draft, "wb", opener=private) as file:
+        file.writelines([first, *lines])
+        file.flush()
+        os.fsync(file.fileno())
+        size = file.tell()
+    draft.rename(path)
+    _sync_folder(path.parent)
+    return _nodes(lines, len(first)), size
+
+
+def append(path: Path, entries: Sequence[Entry], *, sync: bool) -> list[Node]:
+    lines = [_line(entry) for entry in entries]
+    with path.open("r+b", buffering=0) as file:
+        start = file.seek(0, os.SEEK_END)
+        try:
+            rest = memoryview(b"".join(lines))
+            while rest:
+                rest = rest[file.write(rest) :]
+            if sync:
+                os.fsync(file.fileno())
+        except OSError:
+            # Half a line would swallow the next one.
+            with suppress(OSError):
+                file.truncate(start)
+            raise
+    return _nodes(lines, start)
+
+
+def read(path: Path, nodes: Sequence[Node]) -> list[Entry]:
+    entries = []
+    with path.open("rb") as file:
+        for node in nodes:
+            file.seek(node.position)
+            try:
+                entries.append(_ENTRY.decode(file.read(node.size)))
+            except _DAMAGE as error:
+                raise OSError(f"{path.name} was changed while in use; restart the gateway") from error
+    return entries
+
+
+def read_header(path: Path) -> Header | None:
+    with path.open("rb") as file:
+        line = file.readline()
+    try:
+        header = msgspec.json.decode(line, type=Header)
+    except _DAMAGE as error:
+        log.warning("Line 1 of %s is not a session header (%s).", path, error)
+        return None
+    if header.version > VERSION:
+        raise NewerFormatError(
+            f"{path.name} has format version {header.version}; upgrade Clawgate to open it"
+        )
+    return replace(header, id=path.stem)
+
+
+def scan(path: Path) -> Iterator[Node]:
+    """Every whole, readable entry. A damaged line is reported and costs only itself."""
+    with path.open("rb") as file:
+        position = len(file.readline())
+        for number, line in enumerate(file, start=2):
+            if line.endswith(b"\n") and not line.isspace():
+                try:
+                    _ENTRY.decode(line.decode())
+                    yield _node(line, position)
+                except _DAMAGE as error:
+                    log.warning("Skipped line %d of %s, which is damaged (%s).", number, path, error)
+            position += len(line)
+
+
+def set_torn_line_aside(path: Path) -> None:
+    """Move the half line that a crash left at the end to `<name>.torn`."""
+    with path.open("rb") as file:
+        if file.seek(0, os.SEEK_END) == 0:
+            return
+        file.seek(-1, os.SEEK_END)
+        if file.read(1) == b"\n":
+            return
+    with path.open("r+b") as file:
+        for torn in file:  # noqa: B007
+            pass
+        if _is_whole(torn):
+            file.write(b"\n")
+            return
+        with open(f"{path}.torn", "ab", opener=private) as aside:
+            aside.write(torn + b"\n")
+        file.truncate(file.tell() - len(torn))
+    log.warning("The last line of %s was torn. It is now in %s.torn.", path, path.name)
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        msgspec.json.decode(line)
+    except _DAMAGE:
+        return False
+    return True
+
+
+def _line(value: Header | Entry) -> bytes:
+    # Native JSON is embedded as the sender wrote it, which may be over several lines.
+    return msgspec.json.format(msgspec.json.encode(value), indent=-1) + b"\n"
+
+
+def _node(line: bytes, position: int) -> Node:
+    return replace(_NODE.decode(line), position=position, size=len(line))
+
+
+def _nodes(lines: Sequence[bytes], position: int) -> list[Node]:
+    nodes = []
+    for line in lines:
+        nodes.append(_node(line, position))
+        position += len(line)
+    return nodes
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

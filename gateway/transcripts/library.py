@@ -1,0 +1,75 @@
+"""All the sessions of a store, with the busy ones kept in memory."""
+
+import asyncio
+from typing import cast
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from gateway.cache import Cache
+from gateway.transcripts.entries import BaseEntry, Entry, Header
+from gateway.transcripts.store import Store
+from gateway.transcripts.transcript import Bodies, Transcript
+
+_OUTLINE_NODES = 150_000
+_NODES_PER_OUTLINE = 20
+_BODY_BYTES = 48 * 2**20
+
+
+class Library:
+    """Hands out one `Transcript` object for each file, however many callers hold it."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._bodies = Bodies(_BODY_BYTES)
+        self._alive: WeakValueDictionary[str, Transcript] = WeakValueDictionary()
+        self._current: Cache[tuple[str, str], Transcript] = Cache(_OUTLINE_NODES)
+
+    async def current(self, owner: str, key: str) -> Transcript | None:
+        transcript = self._current.get((owner, key))
+        while transcript is None and (session_id := await self.store.current(owner, key)):
+            transcript = await self.open(session_id)
+        return transcript and self._keep(transcript)
+
+    async def open(self, session_id: str) -> Transcript | None:
+        if transcript := self._alive.get(session_id):
+            return transcript
+        if (outline := await self.store.outline(session_id)) is None:
+            return None
+        transcript = await asyncio.to_thread(Transcript, self.store, self._bodies, *outline)
+        return self._alive.setdefault(session_id, transcript)
+
+    async def create(self, header: Header, *entries: Entry) -> Transcript:
+        self._current.pop((header.owner, header.session_key))
+        transcript = Transcript(self.store, self._bodies, header, await self.store.create(header, entries))
+        return self._keep(self._alive.setdefault(header.id, transcript))
+
+    def blank(self) -> Transcript:
+        """An empty transcript that is in no store, for reading only."""
+        return Transcript(self.store, self._bodies, Header(session_key=""), ())
+
+    async def rotate(self, old: Transcript, *, carry: bool) -> Transcript:
+        """Start a new file under the same key. With `carry`, the model's view stays exactly as it is."""
+        header = Header(
+            session_key=old.header.session_key,
+            owner=old.header.owner,
+            named=old.header.named,
+            generation=old.header.generation + 1,
+            previous_session_id=old.id,
+        )
+        return await self.create(header, *(await _in_view(old) if carry else ()))
+
+    def _keep(self, transcript: Transcript) -> Transcript:
+        header, weight = transcript.header, len(transcript.nodes) + _NODES_PER_OUTLINE
+        return self._current.put((header.owner, header.session_key), transcript, weight)
+
+
+async def _in_view(transcript: Transcript) -> list[Entry]:
+    branch = transcript.branch(transcript.head)
+    nodes = [node for node in (transcript.preamble, branch.cut, *branch.messages, *branch.notes) if node]
+    nodes.sort(key=lambda node: node.position)
+    kept = {node.id for node in nodes}
+    entries = await transcript.read(nodes, BaseEntry, keep=False)
+    return [
+        cast(Entry, entry if entry.parent_id in kept else replace(entry, parent_id=None)) for entry in entries
+    ]

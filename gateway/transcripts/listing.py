@@ -1,0 +1,85 @@
+"""`sessions.json`: a listing for people and scripts. The gateway never reads it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import aiofiles
+import aiofiles.os
+from msgspec import json
+
+from gateway.transcripts.entries import Header
+from gateway.transcripts.jsonl import private
+from gateway.transcripts.store import Totals
+
+log = logging.getLogger(__name__)
+
+_MIN_PAUSE_S = 0.25
+_PAUSES_PER_WRITE = 50
+
+
+class Listing:
+    """Written lazily, and more rarely as it grows, so that no turn pays for the number of sessions."""
+
+    def __init__(self, path: Path, sessions: Callable[[], list[tuple[Header, Totals]]]) -> None:
+        self._path = path
+        self._sessions = sessions
+        self._stale = asyncio.Event()
+
+    def touch(self) -> None:
+        self._stale.set()
+
+    @asynccontextmanager
+    async def maintained(self) -> AsyncIterator[None]:
+        self.touch()
+        task = asyncio.create_task(self._maintain())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            await self._write()
+
+    async def _maintain(self) -> None:
+        while await self._stale.wait():
+            self._stale.clear()
+            started = time.monotonic()
+            await self._write()
+            await asyncio.sleep(max(_MIN_PAUSE_S, (time.monotonic() - started) * _PAUSES_PER_WRITE))
+
+    async def _write(self) -> None:
+        draft = self._path.with_suffix(".new")
+        try:
+            content = await asyncio.to_thread(self._render)
+            async with aiofiles.open(draft, "wb", opener=private) as file:
+                await file.write(content)
+            await aiofiles.os.replace(draft, self._path)
+        except Exception as error:
+            log.warning("Could not write %s: %s", self._path, error)
+
+    def _render(self) -> bytes:
+        rows = {_name(header): _row(header, totals) for header, totals in self._sessions()}
+        return json.format(json.encode(rows)) + b"\n"
+
+
+def _name(header: Header) -> str:
+    return header.session_key if header.owner == "default" else f"{header.owner}@{header.session_key}"
+
+
+def _row(header: Header, totals: Totals) -> dict[str, Any]:
+    return {
+        "sessionKey": header.session_key,
+        "owner": header.owner,
+        "sessionId": header.id,
+        "sessionFile": f"{header.id}.jsonl",
+        "updatedAt": totals.updated,
+        "turns": totals.turns,
+        "compactions": totals.compactions,
+        "contextTokens": totals.context,
+        "inputTokens": totals.usage.input,
+        "outputTokens": totals.usage.output,
+    }

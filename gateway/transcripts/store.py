@@ -1,0 +1,74 @@
+"""What a place that holds transcripts must offer."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from gateway.conversation.wire import Usage
+from gateway.transcripts.entries import Entry, Header, Turn
+
+
+class Node(Struct, frozen=True, rename="camel", gc=False):
+    """The few fields of an entry that stay in memory. `position` grows with every append."""
+
+    type: str
+    id: str
+    parent_id: str | None
+    timestamp: str
+    position: int = 0
+    size: int = 0
+    hash: str | None = None
+    aside: bool = False
+    turn: Turn | None = None
+    lookups: tuple[str, ...] = ()
+    first_kept_entry_id: str | None = None
+    tokens_after: int | None = None
+    withdrawn: bool = False
+
+
+class Totals(Struct, frozen=True):
+    """A session's figures. `context` is the size of its latest view."""
+
+    updated: str = ""
+    turns: int = 0
+    compactions: int = 0
+    context: int = 0
+    usage: Usage = Usage()
+
+    def after(self, nodes: Sequence[Node]) -> "Totals":
+        updated, turns, compactions, context, usage = (getattr(self, name) for name in self.__struct_fields__)
+        for node in nodes:
+            updated = node.timestamp
+            if node.turn:
+                turns, usage = turns + 1, usage + node.turn.usage
+                context = (node.turn.usage.input or node.turn.counted) + node.turn.usage.output
+            if node.tokens_after is not None:
+                compactions, context = compactions + 1, node.tokens_after
+        return Totals(updated, turns, compactions, context, usage)
+
+
+class Hit(Struct, frozen=True):
+    session_id: str
+    session_key: str
+    entry_id: str
+
+
+class Store(Protocol):
+    """A failure to read or write is a `GatewayError`. Callers append to a session one at a time."""
+
+    async def create(self, header: Header, entries: Sequence[Entry]) -> list[Node]:
+        """Start a transcript, with all of `entries` or not at all."""
+
+    async def outline(self, session_id: str) -> tuple[Header, list[Node]] | None: ...
+
+    async def append(self, header: Header, entries: Sequence[Entry], *, sync: bool) -> list[Node]:
+        """With `sync`, return only once the transcript so far would survive a power cut."""
+
+    async def read(self, session_id: str, nodes: Sequence[Node]) -> list[Entry]: ...
+
+    async def current(self, owner: str, key: str) -> str | None:
+        """The id of the transcript that holds this session now."""
+
+    async def find(self, owner: str, lookups: Sequence[str]) -> Hit | None:
+        """The newest entry that carries the first of `lookups` that any entry carries."""

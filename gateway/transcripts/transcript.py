@@ -1,0 +1,149 @@
+"""One session's log as a tree. Only its outline is in memory; bodies are read when they are needed."""
+
+import asyncio
+import secrets
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.cache import Cache
+from gateway.transcripts.entries import BaseEntry, Entry, Header, now
+from gateway.transcripts.store import Node, Store, Totals
+
+E = TypeVar("E", bound=BaseEntry)
+
+Bodies = Cache[tuple[str, str], Entry]
+
+
+class Branch(Struct, frozen=True):
+    """The part of one history that is still in view: its messages from the last cut on, and their notes."""
+
+    cut: Node | None
+    messages: tuple[Node, ...]
+    notes: tuple[Node, ...]
+
+    @property
+    def injections(self) -> list[Node]:
+        """A cut ends the injections that came before it."""
+        since = self.cut.position if self.cut else -1
+        return [note for note in self.notes if note.type == "injection" and note.position > since]
+
+    @property
+    def prunes(self) -> list[Node]:
+        return [note for note in self.notes if note.type == "prune"]
+
+    @property
+    def last_reply(self) -> Node | None:
+        return next((node for node in reversed(self.messages) if node.turn), None)
+
+
+class Transcript:
+    """`head` is the message from which a gateway-held conversation goes on."""
+
+    def __init__(self, store: Store, bodies: Bodies, header: Header, nodes: Sequence[Node]) -> None:
+        self.header = header
+        self.nodes: dict[str, Node] = {}
+        self.head: Node | None = None
+        self.preamble: Node | None = None
+        self.totals = Totals(header.timestamp)
+        self._store = store
+        self._bodies = bodies
+        self._by_hash: dict[int, Node] = {}
+        self._cuts: dict[str, Node] = {}
+        self._notes: dict[str, list[Node]] = {}
+        self._heirs: dict[str, str] = {}
+        self._add(nodes)
+
+    @property
+    def id(self) -> str:
+        return self.header.id
+
+    def stamp(self, parent: Node | BaseEntry | None) -> tuple[str, str | None, str]:
+        """The id, parent id and timestamp that open a new entry."""
+        while (entry_id := secrets.token_hex(4)) in self.nodes:
+            pass
+        return entry_id, parent.id if parent else None, now()
+
+    async def append(self, *entries: Entry, sync: bool = False) -> list[Node]:
+        """A write cannot be called back, so cancellation waits for it, and the outline never misses one."""
+        write = asyncio.ensure_future(self._write(entries, sync))
+        try:
+            return await asyncio.shield(write)
+        except asyncio.CancelledError:
+            await asyncio.gather(write, return_exceptions=True)
+            raise
+
+    async def read(self, nodes: Sequence[Node], kind: type[E], *, keep: bool = True) -> list[E]:
+        """The entries of this `kind` among `nodes`. `keep` caches them for the next turn."""
+        found = {node.id: self._bodies.get((self.id, node.id)) for node in nodes}
+        if missing := [node for node in nodes if found[node.id] is None]:
+            for node, entry in zip(missing, await self._store.read(self.id, missing), strict=True):
+                found[node.id] = self._bodies.put((self.id, node.id), entry, node.size) if keep else entry
+        return [entry for entry in found.values() if isinstance(entry, kind)]
+
+    async def get(self, node: Node | None, kind: type[E]) -> E | None:
+        return next(iter(await self.read([node], kind)), None) if node else None
+
+    def match(self, history_hash: int) -> Node | None:
+        return self._by_hash.get(history_hash)
+
+    def lineage(self, leaf: Node | None) -> Iterator[Node]:
+        """`leaf` and the messages before it, newest first."""
+        while leaf:
+            yield leaf
+            leaf = self.parent(leaf)
+
+    def parent(self, node: Node) -> Node | None:
+        return self.nodes.get(node.parent_id) if node.parent_id else None
+
+    def span(self, after: str | None, through: Node | None) -> list[Node]:
+        """The history of `through` that was written later than the entry `after`, oldest first."""
+        start = self.nodes[after].position if after in self.nodes else -1
+        return list(takewhile(lambda node: node.position > start, self.lineage(through)))[::-1]
+
+    def descends(self, leaf: Node | None, ancestor: Node) -> bool:
+        reached = (node for node in self.lineage(leaf) if node.position <= ancestor.position)
+        return next(reached, None) is ancestor
+
+    def branch(self, leaf: Node | None) -> Branch:
+        """A cut serves every history that passes through its first kept message. The deepest one wins."""
+        cut, messages = None, []
+        for node in self.lineage(leaf):
+            messages.append(node)
+            if cut := self._cuts.get(node.id):
+                break
+        messages.reverse()
+        notes = [note for node in messages for note in self._notes.get(node.id, ())]
+        return Branch(cut, tuple(messages), tuple(sorted(notes, key=lambda note: note.position)))
+
+    async def _write(self, entries: Sequence[Entry], sync: bool) -> list[Node]:
+        nodes = await self._store.append(self.header, entries, sync=sync)
+        self._add(nodes)
+        return [self.nodes[node.id] for node in nodes]
+
+    def _add(self, nodes: Sequence[Node]) -> None:
+        self.totals = self.totals.after(nodes)
+        for node in map(self._adopted, nodes):
+            if node.id in self.nodes:
+                continue
+            self.nodes[node.id] = node
+            if node.type == "message":
+                self.head = self._by_hash[int(node.hash or "0", 16)] = node
+            elif node.type == "preamble":
+                self.preamble = node
+            elif kept := node.first_kept_entry_id:
+                self._cuts[self._heirs.get(kept, kept)] = node
+            elif node.type in ("prune", "injection") and node.parent_id:
+                self._notes.setdefault(node.parent_id, []).append(node)
+            elif node.withdrawn:
+                self.head = self.parent(node)
+
+    def _adopted(self, node: Node) -> Node:
+        """A message whose parent's line is damaged takes that parent's place."""
+        if node.type != "message" or node.parent_id is None or node.parent_id in self.nodes:
+            return node
+        self._heirs[node.parent_id] = node.id
+        return replace(node, parent_id=self.head.id if self.head else None)

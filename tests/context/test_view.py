@@ -1,0 +1,172 @@
+import pytest
+
+from tests.support.gateway import age
+from tests.support.provider import Answer, Call, in_order
+from tests.support.talk import TOOLS, Agent, assistant, filler, reading, rewrites, system, user
+from tests.support.upstream import TYPES
+
+PROMPT = "Tidy the parser. Never touch the billing module."
+KEY = {"x-session-key": "k"}
+
+
+@pytest.fixture(autouse=True)
+def small_window(provider):
+    provider.window, provider.script = 16_000, reading()
+
+
+@pytest.mark.parametrize("dialect", TYPES)
+async def test_a_result_too_large_to_fit_is_stubbed_on_first_sight_and_recorded_whole(
+    start, provider, dialect
+):
+    log = f"first line\n{filler(20_000)}\nERROR: disk on fire\n{filler(20_000, 1)}\nlast line"
+    agent = Agent(PROMPT, dialect)
+    async with start() as gw:
+        await agent.step(gw, log)
+        await agent.work(gw, 2)
+
+    [recorded] = [entry for entry in gw.entries("message") if len(str(entry)) > len(log)]
+    for wanted in ("first line", "ERROR: disk on fire", "last line", recorded["id"]):
+        assert wanted in provider.turns[1].text
+    assert (rewrites(provider), provider.refusals) == ([], [])
+
+
+async def test_a_paste_too_large_to_fit_does_not_wedge_a_session(start, provider):
+    provider.script = lambda received: "ok"
+    async with start() as gw:
+        await gw.say(f"Look at this:\n{filler(30_000)}\nWhat is wrong?", key="k")
+        await gw.say("And now?", key="k")
+
+    assert "What is wrong?" in provider.turns[0].text
+    assert provider.refusals == []
+
+
+async def test_old_results_are_pruned_only_after_an_hours_silence(start, provider):
+    provider.window = 200_000
+    agent = Agent(PROMPT, headers=KEY)
+    for hours in (0.9, 1.1):
+        async with start() as gw:
+            await agent.work(gw, 6, tokens=3000)
+        assert rewrites(provider) == []
+        age(gw.folder, hours=hours)
+        agent.history.append(user("Carry on."))
+    async with start() as gw:
+        await agent.work(gw, 3)
+
+    assert rewrites(provider) == [12]
+    assert provider.turns[12].tokens < provider.turns[11].tokens / 2
+
+
+async def test_a_recitation_follows_a_user_turn_and_then_stays_where_it_is(start, provider):
+    agent = Agent(PROMPT, headers=KEY)
+    async with start() as gw:
+        while not gw.entries("compaction"):
+            await agent.step(gw)
+        assert gw.entries("injection") == []
+        agent.history.append(user("Also rename the lexer."))
+        await agent.work(gw, 3)
+
+    [recitation] = gw.entries("injection")
+    contents = [message["content"] for message in provider.turns[-1].messages]
+    assert contents.index(recitation["text"]) == contents.index("Also rename the lexer.") + 1
+    assert recitation["text"].startswith("[Memory Pack v1]")
+    assert provider.count(recitation["text"]) <= 160
+    assert len(rewrites(provider)) == 1
+
+
+async def test_standing_material_and_its_latest_update_outlive_a_cut(start, provider):
+    def environment(folder):
+        return user(f"<environment_context>\n<cwd>{folder}</cwd>\n</environment_context>")
+
+    agent = Agent(PROMPT, "responses", headers=KEY)
+    agent.history.insert(0, environment("/first"))
+    async with start() as gw:
+        for update in (environment("/second"), system("Answer in French."), environment("/third")):
+            await agent.step(gw)
+            agent.history.append(update)
+        await agent.work(gw, 60)
+
+    assert len(gw.entries("compaction")) >= 2
+    counts = [provider.turns[-1].text.count(text) for text in ("/first", "/second", "/third", "in French")]
+    assert counts == [1, 0, 1, 1]
+
+
+@pytest.mark.parametrize("dialect", TYPES)
+async def test_a_call_without_a_result_is_marked_as_interrupted(start, provider, dialect):
+    agent = Agent(PROMPT, dialect)
+    async with start(providers={"default": {"type": TYPES[dialect]}}) as gw:
+        await agent.step(gw)
+        agent.history[-1] = user("Stop that.")
+        await agent.work(gw, 2)
+
+    assert "interrupted" in provider.turns[1].text
+    assert (rewrites(provider), provider.refusals) == ([], [])
+
+
+async def test_a_result_without_a_call_becomes_text(gw, provider):
+    await gw.chat([user("hello"), assistant("hi"), {"role": "tool", "tool_call_id": "gone", "content": "42"}])
+
+    assert ("42" in provider.turns[0].text, provider.refusals) == (True, [])
+
+
+async def test_a_step_that_a_client_split_is_put_together_again(gw, provider):
+    call = {"id": "call_1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+    result = {"role": "tool", "tool_call_id": "call_1", "content": "text"}
+    await gw.chat(
+        [user("hello"), assistant(None) | {"tool_calls": [call]}, assistant("On it."), result], tools=TOOLS
+    )
+
+    assert ("On it." in provider.turns[0].text, provider.refusals) == (True, [])
+
+
+async def test_a_pointer_to_a_read_that_was_cut_says_how_to_get_the_file(start, provider):
+    agent = Agent(PROMPT, headers=KEY)
+    async with start() as gw:
+        while not gw.entries("compaction"):
+            await agent.step(gw)
+        await agent.step(gw, "File unchanged since last read.")
+        await agent.step(gw)
+
+    assert "another offset" in provider.turns[-1].messages[-1]["content"]
+
+
+async def test_a_history_is_recognised_however_the_client_rewords_it(start, provider):
+    provider.script = in_order(Answer("On it.", [Call("read", {"path": "a"})], "Hm."), "Done.")
+    agent = Agent(PROMPT, "messages", headers=KEY)
+    async with start() as gw:
+        await agent.step(gw)
+        reminder = {"type": "text", "text": "<system-reminder>\nThe date has changed.\n</system-reminder>"}
+        agent.history[0] = user(
+            [reminder, {"type": "text", "text": PROMPT, "cache_control": {"type": "ephemeral"}}]
+        )
+        *_, text, call = agent.history[1]["content"]
+        agent.history[1] = assistant([text, call | {"input": {"limit": 100, "path": "a"}}])
+        await agent.step(gw)
+
+    assert [entry["role"] for entry in gw.entries("message")] == ["user", "assistant", "user", "assistant"]
+
+
+async def test_text_appended_to_an_unanswered_message_is_all_that_is_new(gw, provider):
+    agent = Agent(PROMPT, "messages", headers=KEY)
+    await agent.work(gw, 2)
+    del agent.history[-2:]
+    agent.history[-1]["content"].append({"type": "text", "text": "Stop that."})
+    await agent.step(gw)
+
+    assert gw.entries("message")[-2]["message"] == user([{"type": "text", "text": "Stop that."}])
+
+
+async def test_the_clients_own_compaction_inherits_the_pack(start, provider):
+    agent = Agent(PROMPT, "responses", headers={"thread-id": "t"})
+    async with start() as gw:
+        await agent.work(gw, 40)
+        provider.script = lambda received: "A summary that forgets the rule."
+        agent.history.append({"type": "compaction_trigger"})
+        [item] = (await agent.post(gw)).json()["output"]
+        agent.history = [item, user("Carry on.")]
+        await agent.step(gw)
+
+    assert item["type"] == "compaction"
+    assert gw.entries("compaction")[-1]["reason"] == "client"
+    for wanted in (PROMPT, "src/file_39.py", "A summary that forgets the rule.", "Carry on."):
+        assert wanted in provider.turns[-1].text
+    assert provider.refusals == []

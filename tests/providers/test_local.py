@@ -1,16 +1,19 @@
 import json
 import os
 import shutil
+from itertools import product
 from pathlib import Path
 
 import httpx
 import pytest
 
-from gateway.conversation.errors import SetupError
+from gateway.conversation.errors import Fault, SetupError
+from gateway.providers import probe_dialects
 from gateway.providers.local import serve
 from gateway.providers.local.fetch import choose
 from gateway.settings.schema import ProviderSettings
 from tests.support.process import CLAWGATE, ROOT, answer, download_variables, free_port, say, serving
+from tests.support.upstream import TYPES, Caller, configured, said
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = [
@@ -105,6 +108,27 @@ async def test_a_converted_model_answers_only_with_the_key_and_starts_again_offl
     for model in (SMALLEST, *cache.rglob("*.gguf")):
         async with serve(local(model, contextWindow=1000)) as provider:
             assert provider.context_window == 1000
+
+
+@pytest.mark.model
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("speaks", TYPES)
+async def test_real_llama_cpp_serves_every_client_and_its_overflow_is_understood(speaks):
+    async with serve(local(SMALLEST, contextWindow=512)) as llama:
+        reach = {
+            "type": TYPES[speaks],
+            "baseUrl": llama.base_url,
+            "apiKey": llama.api_key,
+            "modelId": SMALLEST,
+        }
+        assert await probe_dialects(llama) == list(TYPES)
+        async with configured(reach | {"maxOutputTokens": 24}) as providers:
+            caller = Caller(providers)
+            for client, stream in product(TYPES, (False, True)):
+                asked = {"text": "What is the capital of France?", "temperature": 0, "stream": stream}
+                assert "Paris" in said(await caller.ask(client, **asked))
+                error = await caller.failure(client, text="word " * 600, stream=stream)
+                assert (error.fault, error.window) == (Fault.OVERFLOW, 512)
 
 
 @pytest.mark.model

@@ -1,0 +1,175 @@
+"""Removes what must reach neither pack nor memory, leaving a placeholder that names the entry.
+
+Every pattern starts at a boundary or repeats within a bound, so time is linear in the text. Boundaries are
+ASCII ones, because Chinese puts no space around a key or a number.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+_SHORTEST_SECRET = 6
+"""A configured secret shorter than this is a dummy, such as `none`, and would match ordinary words."""
+_SOURCE_LINES = 40
+_SOURCE_CHARACTERS = 2000
+
+
+class _Detector(NamedTuple):
+    """The group `it` is what goes; the rest of a match is the context that gave it away."""
+
+    label: str
+    pattern: str
+    confirm: Callable[[str], bool] = bool
+
+
+def _random_looking(value: str) -> bool:
+    """Tells a secret from the name, call, path or number that code assigns to `token` or `password`."""
+    reference = re.match(r"[$<{%/~.\[]|[A-Za-z_]\w*(?:[(\[]|\.[A-Za-z_]+\b)|[A-Z_]+\d?$|\w+://", value)
+    return not reference and bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value))
+
+
+def _literal(value: str) -> bool:
+    return value[0] not in "$<{%["
+
+
+def _luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+def _resident_id(number: str) -> bool:
+    digits = [10 if digit in "Xx" else int(digit) for digit in number]
+    return sum(digit * 2 ** (17 - place) for place, digit in enumerate(digits)) % 11 == 1
+
+
+def _dialable(number: str) -> bool:
+    return 7 <= sum(map(str.isdigit, number)) <= 15 and not re.match(r"\d{4}-\d\d-\d\d", number)
+
+
+def _mailbox(address: str) -> bool:
+    return not re.search(r"^git@|@\dx\.|\.(?:png|jpe?g|svg|json|[jt]sx?|service|patch|txt)$", address)
+
+
+_PASSWORD = r"(?i:pass(?:word|wd|phrase)|密码|口令)"
+_KEY = r"(?i:(?:api|access|secret|private|auth|license)[ _-]?key|secret|token|credentials?|密钥|秘钥|令牌)"
+_IS = r"""["']?[ \t]{0,3}(?:[:=：是为]|is\b:?)[ \t]{0,3}"""
+_VALUE = r"[!#-&(*+\--:<-\[^_a-~]"
+_ALONE = r"(?<![\w./#=+-])"
+_ENDS = r"(?![\w/-]|\.\w)"
+
+_DETECTORS = {
+    "api_keys": (
+        _Detector(
+            "key",
+            r"(?P<it>-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,6}-----"
+            r"(?:(?:\s|\\n)*+[A-Za-z0-9+/=]{16,}+)*+"
+            r"(?:[\s\w+/=\\]{0,24}-----END [A-Z ]{0,40}-----)?)",
+        ),
+        _Detector(
+            "key",
+            r"(?<![\w/-])(?P<it>(?:[sr]k|gsk|xai|hf|npm|pypi|glpat|gh[pousr]|github_pat|xox[a-z]|whsec)"
+            r"[_-][\w-]{16,}+)(?!/|\.[a-z]{1,4}\b)",
+            lambda key: bool(re.search(r"[A-Z\d]|[a-z]{16}", key)),
+        ),
+        _Detector(
+            "key",
+            r"(?<![\w-])(?P<it>A[KS]IA[A-Z\d]{16}\b|AIza[\w-]{30,}|LTAI\w{12,}|\d{8,10}:AA[\w-]{30,}"
+            r"|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)",
+        ),
+        _Detector("key", r"\bBearer (?P<it>[\w.~+/=-]{12,})", lambda key: bool(re.search(r"\d", key))),
+        _Detector("key", r"(?i:authorization: Basic) (?P<it>[\w+/=]{8,})"),
+        _Detector("password", r"://[^\s:/@]{0,64}:(?P<it>[^\s/@]{1,128})@", _literal),
+        _Detector("password", rf"""{_PASSWORD}{_IS}["'](?P<it>[^\s"']{{4,128}})["']""", _literal),
+        _Detector(
+            "password",
+            rf"{_PASSWORD}{_IS}(?P<it>{_VALUE}{{5,127}}[\w!#$%*])",
+            lambda value: value.isdigit() or _random_looking(value),
+        ),
+        _Detector("key", rf"""{_KEY}{_IS}["'`]?(?P<it>{_VALUE}{{11,511}}[\w=])""", _random_looking),
+    ),
+    "pii": (
+        _Detector(
+            "email",
+            r"(?<![\w.%+/-])(?P<it>[\w.%+-]{1,64}+@(?:[A-Za-z\d-]{1,63}+\.){1,6}[A-Za-z]{2,24})(?![\w/-]|:[\w~/])",
+            _mailbox,
+        ),
+        _Detector("id number", rf"{_ALONE}(?P<it>\d{{6}}(?:19|20)\d{{9}}[\dXx]){_ENDS}", _resident_id),
+        _Detector("id number", rf"{_ALONE}(?P<it>\d{{3}}-\d\d-\d{{4}}){_ENDS}"),
+        _Detector("card", rf"{_ALONE}(?P<it>[3-6]\d{{3}}(?:[ -]\d{{4}}){{3}}){_ENDS}", _luhn),
+        _Detector(
+            "phone",
+            rf"{_ALONE}(?P<it>\+[1-9]\d{{0,2}}(?:[ .-]?\(?\d{{1,4}}\)?){{2,5}}){_ENDS}",
+            lambda number: _dialable(number) and len(number) > 10 and number.count(".") != 1,
+        ),
+        _Detector(
+            "phone",
+            rf"{_ALONE}(?P<it>(?:1-)?(?:\(\d{{3}}\) ?\d{{3}}[ -]|[2-9]\d\d-\d{{3}}-|[2-9]\d\d\.\d{{3}}\.)\d{{4}}"
+            rf"|1[3-9]\d[ -]?\d{{4}}[ -]?\d{{4}}|0\d{{2,3}}-\d{{7,8}}){_ENDS}",
+        ),
+        _Detector(
+            "phone",
+            r"(?i:\b(?:phone|mobile|tel|cell|call me|whatsapp)\b|电话|手机)(?i:[ :：=\"是为号码]|number|is|at|on){0,8}"
+            rf"(?P<it>\(?\d[\d ()-]{{5,18}}\d){_ENDS}",
+            _dialable,
+        ),
+    ),
+}
+
+_DEBUG_PRINT = (
+    r"(?m)^[ \t]{0,40}(?:[\d:.,TZ\[\] -]{8,32}DEBUG\b|\[(?i:debug|dbg)\]|(?:DEBUG|DBG):"
+    r"""|(?:print|console\.log|puts|println!)\(f?["'`]\W{0,4}(?i:debug|dbg)\b).*"""
+)
+_FRAMES = r"""(?m)(?:^[ \t]{1,16}(?:at \S.*\d\)?|File ".*(?:\n {4}(?! *File ").*){0,2})(?:\n|\Z))+"""
+_CODE_LINE = (
+    r"\s*$|\s*\d+[→\t]|(?:\t| {2})\s*+(?![-*•] |\d+[.)] )|.*[;{}(\[,]\s?$|[)}\]@]|//|/\*|#!"
+    r"|(?:import|from|def|defp|defmodule|class|export|const|let|fn|func|package|end|return)\b|[\w.]+ = "
+)
+
+
+def redact(text: str, entry_id: str, classes: Collection[str], secrets: Collection[str] = ()) -> str:
+    """`text` without the given `drop` classes. `secrets` are literals, and go whatever the classes are."""
+
+    def placeholder(label: str) -> str:
+        return f"[{label} removed, entry {entry_id}]"
+
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, placeholder("key"))
+    if "full_source_code" in classes and len(text) > _SOURCE_CHARACTERS:
+        text = "\n".join(_without_source(text.split("\n"), placeholder("source code")))
+    if "duplicate_stacktraces" in classes:
+        text = _without_repeated_frames(text, placeholder("repeated stack trace"))
+    if "temporary_debug_prints" in classes:
+        text = re.sub(rf"{_DEBUG_PRINT}(?:\n{_DEBUG_PRINT[4:]})*", placeholder("debug output"), text)
+    for name, detectors in _DETECTORS.items():
+        for detector in detectors if name in classes else ():
+            text = _replace(text, detector, placeholder(detector.label))
+    return text
+
+
+def _replace(text: str, detector: _Detector, placeholder: str) -> str:
+    def swap(match: re.Match[str]) -> str:
+        if not detector.confirm(match["it"]):
+            return match[0]
+        return text[match.start() : match.start("it")] + placeholder + text[match.end("it") : match.end()]
+
+    return re.sub(detector.pattern, swap, text, flags=re.ASCII)
+
+
+def _without_repeated_frames(text: str, placeholder: str) -> str:
+    first_seen: dict[str, int] = {}
+
+    def swap(match: re.Match[str]) -> str:
+        repeated = first_seen.setdefault(match[0].rstrip(), match.start()) != match.start()
+        return placeholder + "\n" if repeated else match[0]
+
+    return re.sub(_FRAMES, swap, text)
+
+
+def _without_source(lines: list[str], placeholder: str) -> Iterator[str]:
+    """A long run of code keeps its first lines, which say what it was."""
+    for is_code, group in groupby(lines, lambda line: bool(re.match(_CODE_LINE, line))):
+        run = list(group)
+        whole_file = is_code and len(run) >= _SOURCE_LINES and sum(map(len, run)) > _SOURCE_CHARACTERS
+        yield from [*run[:3], placeholder] if whole_file else run

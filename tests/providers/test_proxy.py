@@ -9,7 +9,6 @@ import pytest
 from gateway.conversation.errors import SetupError
 from gateway.providers.transport import proxy_for
 from tests.support.process import free_port
-from tests.support.provider import ScriptedProvider
 from tests.support.upstream import Caller, configured, entry, said
 
 # A name for this machine that is not exempt from proxies.
@@ -21,12 +20,6 @@ LOGIN = "Basic YWRhOnByb3h5LXBhc3M="
 def no_proxy_variables(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
-
-
-@pytest.fixture
-async def provider():
-    async with ScriptedProvider() as provider:
-        yield provider
 
 
 @pytest.fixture

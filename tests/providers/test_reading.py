@@ -8,8 +8,9 @@ from gateway.conversation.errors import Fault
 from gateway.conversation.wire import Dialect
 from gateway.dialects import codec_for
 from gateway.providers import Call
+from tests.support.gateway import until
 from tests.support.provider import Answer, Bytes, Failure, in_order
-from tests.support.upstream import TYPES, calling, said, until
+from tests.support.upstream import TYPES, calling, said
 
 TEXT = "通了, and this is long enough to come in several pieces."
 PAIRS = [(client, speaks) for client in TYPES for speaks in TYPES]

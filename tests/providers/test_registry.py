@@ -4,16 +4,16 @@ import logging
 import pytest
 
 from gateway.providers import Call, Target
-from tests.support.provider import Failure, ScriptedProvider
+from tests.support.provider import Failure
 from tests.support.upstream import Caller, configured, entry, request
 
 FORWARD = {"auth": "forward", "apiKey": None}
 
 
 @pytest.fixture
-async def provider():
-    async with ScriptedProvider(models=("test-model", "small", "claude-haiku-4-5-20251001")) as provider:
-        yield provider
+def provider(provider):
+    provider.models = ("test-model", "small", "claude-haiku-4-5-20251001")
+    return provider
 
 
 async def route(providers, model="test-model"):

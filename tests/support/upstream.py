@@ -1,6 +1,5 @@
 """`Providers` on their own, with no gateway around them."""
 
-import asyncio
 import json
 from contextlib import asynccontextmanager
 
@@ -73,9 +72,3 @@ async def calling(script="ok", speaks="chat", **settings):
         configured(entry(provider, speaks, **settings)) as providers,
     ):
         yield Caller(providers, provider)
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.005)

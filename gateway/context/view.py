@@ -51,6 +51,14 @@ class View(Struct, frozen=True):
         return self.tokens <= self.limits.ceiling
 
     @property
+    def output_room(self) -> int:
+        """What is left of the window, less a margin on the part that the provider has not counted yet."""
+        grown = self.anchor and self.anchor.credible and self.anchor.counted <= self.counted
+        doubt = (self.tokens - (self.anchor.reported if self.anchor and grown else 0)) // 5 + 32
+        room = self.target.window - self.tokens
+        return max(room - doubt, room // 2)
+
+    @property
     def unseen(self) -> Sequence[Line]:
         """What follows the model's last message. Changing it costs no cache."""
         lines = takewhile(lambda line: line.item.facts.role != "assistant", reversed(self.lines))

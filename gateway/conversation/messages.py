@@ -57,10 +57,16 @@ class ToolCall(Struct, frozen=True):
     namespace: str | None = None
 
 
+Part = Text | Image | Document | Opaque
+
+
 class ToolResult(Struct, frozen=True):
+    """`freeform` repeats the call's, since Responses answers the two kinds with different items."""
+
     call_id: str
-    content: tuple[Text | Image | Document | Opaque, ...]
+    content: tuple[Part, ...]
     failed: bool = False
+    freeform: bool = False
 
     @property
     def text(self) -> str:
@@ -91,3 +97,10 @@ class Message(Struct, frozen=True):
     @property
     def results(self) -> list[ToolResult]:
         return [block for block in self.blocks if isinstance(block, ToolResult)]
+
+
+def reminder(block: Block) -> Block:
+    """A system message's block, as it is sent where only the user may speak."""
+    if isinstance(block, Text):
+        return Text(f"<system-reminder>\n{block.text}\n</system-reminder>")
+    return block

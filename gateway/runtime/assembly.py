@@ -12,11 +12,13 @@ from gateway.context.recitation import Reciter
 from gateway.context.tokens import Tokenizer
 from gateway.context.view import Viewer
 from gateway.providers import Providers
+from gateway.runtime import journal
 from gateway.runtime.answering import Answerer
 from gateway.runtime.client_compaction import Heir
 from gateway.runtime.commands import Commands
 from gateway.runtime.debounce import Debouncer
 from gateway.runtime.dispatch import Runtime
+from gateway.runtime.events import Events
 from gateway.runtime.fitting import Fitter
 from gateway.runtime.housekeeping import Housekeeper
 from gateway.runtime.lanes import Lanes
@@ -34,16 +36,16 @@ async def open_runtime(
     settings: Settings, store: Store, providers: Providers, tokenizer: Tokenizer
 ) -> AsyncIterator[Runtime]:
     compaction, gateway = settings.compaction, settings.gateway
-    reader, calibration, lanes = Reader(tokenizer), Calibration(), Lanes(gateway)
+    reader, calibration, lanes, events = Reader(tokenizer), Calibration(), Lanes(gateway), Events()
     packer = Packer(compaction.policy, tokenizer.count, _secrets(settings))
     viewer = Viewer(reader, calibration, compaction.trigger_ratio)
     planner = Planner(tokenizer, compaction.keep_recent_tokens, packer.budget)
     compactor = Compactor(packer, tokenizer, compaction.chunk_token_share)
-    housekeeper = Housekeeper(planner, compactor, providers, lanes)
+    housekeeper = Housekeeper(planner, compactor, providers, lanes, events)
     fitter = Fitter(viewer, housekeeper, tokenizer, compaction)
     answerer = Answerer(providers, fitter, Reciter(packer, settings.recite))
     heir = Heir(viewer, planner, compactor, providers)
-    sessions = Sessions(Library(store), reader, settings.transcript.rotate_daily)
+    sessions = Sessions(Library(store, events.written), reader, settings.transcript.rotate_daily)
     runtime = Runtime(
         Router(store, settings.session),
         Runs(gateway.dedupe_window_ms / 1000),
@@ -56,10 +58,14 @@ async def open_runtime(
         Commands(sessions, viewer, housekeeper, providers, compaction),
         viewer,
         providers,
+        housekeeper,
+        packer,
+        events,
     )
     async with aclosing(housekeeper):
         try:
-            yield runtime
+            with events.watched_by(journal.write_line):
+                yield runtime
         finally:
             await runtime.runs.drain(0)
 

@@ -44,7 +44,7 @@ class Debouncer:
 
     def join(self, lane: LaneKey, inbound: Inbound) -> Run | None:
         batch = self._open.get(lane)
-        if batch is None or batch.run.failed or batch.inbound.setting != inbound.setting:
+        if batch is None or batch.run.error or batch.inbound.setting != inbound.setting:
             return None
         if len(items := [*batch.inbound.items, *inbound.items]) > _MESSAGES_AT_MOST:
             return None

@@ -1,13 +1,20 @@
 """The way of a request: route, dedupe, debounce, lane, turn."""
 
+import logging
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
+from gateway.context.pack import Packer
 from gateway.context.view import Viewer
-from gateway.conversation.wire import Request
+from gateway.conversation.errors import Fault
+from gateway.conversation.wire import Dialect, Request
 from gateway.providers import Outcome, Providers
 from gateway.runtime.commands import Command, Commands, command_in
 from gateway.runtime.debounce import Batch, Debouncer
+from gateway.runtime.events import Events, Finished
+from gateway.runtime.housekeeping import Housekeeper
 from gateway.runtime.inbound import Inbound
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.receipts import Claim
@@ -15,6 +22,8 @@ from gateway.runtime.routing import Route, Router
 from gateway.runtime.runs import Run, Runs
 from gateway.runtime.sessions import Sessions
 from gateway.runtime.turns import Turns
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,9 @@ class Runtime:
     commands: Commands
     viewer: Viewer
     providers: Providers
+    housekeeper: Housekeeper
+    packer: Packer
+    events: Events
 
     async def submit(self, owner: str, headers: Mapping[str, str], request: Request) -> Run:
         """The run that answers `request`. Listen to it at once: a run that nobody hears is stopped."""
@@ -67,9 +79,9 @@ class Runtime:
         unrecorded = 0 if route.client_held else await reader.count(news.items)
         return route, found.id if found else None, view.tokens + round(unrecorded * view.scale)
 
-    async def session_id(self, owner: str, run: Run) -> str | None:
+    async def session_id(self, run: Run) -> str | None:
         """A run that is still queued does not know its file yet."""
-        return run.session_id or await self.sessions.library.store.current(owner, run.session_key)
+        return run.session_id or await self.sessions.library.store.current(run.owner, run.session_key)
 
     def _claimed(self, route: Route, inbound: Inbound, claim: Claim) -> Run:
         if run := self.runs.find(route.owner, claim.lookup):
@@ -88,16 +100,19 @@ class Runtime:
         claim: Claim | None = None,
         command: Command | None = None,
     ) -> Run:
-        run = Run(route.key, None if claim else self.runs.window, claim.fingerprint if claim else None)
+        run = Run(route.lane, None if claim else self.runs.window, claim.fingerprint if claim else None)
         run.headers |= route.identity.reply_headers if route.identity else {}
         batch = self.debouncer.open(route.lane, inbound, run, wait=wait)
-        self.runs.start(run, self._run(route, batch, claim, command))
+        self.runs.start(
+            run, self._run(route, batch, claim, command), partial(self._report, run, inbound.request.dialect)
+        )
         return run
 
     async def _run(self, route: Route, batch: Batch, claim: Claim | None, command: Command | None) -> Outcome:
         run = batch.run
         async with self.lanes.lane(route.lane):
             inbound = await batch.whole()
+            run.figures.queued = time.monotonic() - run.figures.began
             if command:
                 return await self.commands.obey(command, route, inbound, run)
             if claim and (stored := await claim.redeem(self.sessions.library, route.owner)):
@@ -105,3 +120,22 @@ class Runtime:
                 run.session_key, run.session_id = transcript.header.session_key, transcript.id
                 return Outcome(reply, (), {})
             return await self.turns.take(route, inbound, claim, run)
+
+    def _report(self, run: Run, dialect: Dialect) -> None:
+        figures, target, error = run.figures, run.figures.target, run.error
+        if error and error.fault is not Fault.ABORTED:
+            log.warning("%r: %s", run.session_key, error)
+        finished = Finished(
+            run.owner,
+            run.session_key,
+            run.session_id,
+            dialect,
+            provider=target.provider if target else None,
+            model=target.model if target else None,
+            usage=figures.usage,
+            fault=error.fault if error else None,
+            seconds=time.monotonic() - figures.began,
+            queued=figures.queued,
+            upstream=figures.upstream,
+        )
+        self.events.publish(finished)

@@ -9,6 +9,7 @@ from gateway.context.cut import Plan, Planner
 from gateway.context.view import View
 from gateway.conversation.errors import GatewayError
 from gateway.providers import Providers, Target
+from gateway.runtime.events import Compacted, Events
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.summariser import Summariser
 from gateway.transcripts.entries import CompactionEntry, Reason
@@ -23,11 +24,14 @@ _SESSIONS_WITH_NOTES = 1024
 
 
 class Housekeeper:
-    def __init__(self, planner: Planner, compactor: Compactor, providers: Providers, lanes: Lanes) -> None:
+    def __init__(
+        self, planner: Planner, compactor: Compactor, providers: Providers, lanes: Lanes, events: Events
+    ) -> None:
         self._planner = planner
         self._compactor = compactor
         self._providers = providers
         self._lanes = lanes
+        self._events = events
         self._slots = asyncio.Semaphore(_SLOTS)
         self._readings: dict[str, tuple[Plan, asyncio.Task[None]]] = {}
         self._drafts: dict[str, asyncio.Task[None]] = {}
@@ -129,7 +133,10 @@ class Housekeeper:
         entry = await self._compactor.cut(transcript, plan, through, notes, reason, tokens)
         if notes and self._notes.get(transcript.id) is notes:
             self._notes.pop(transcript.id)
-        log.info("Compacted %r from %d to %d tokens.", _name(transcript), tokens, entry.tokens_after)
+        header = transcript.header
+        self._events.publish(
+            Compacted(header.owner, header.session_key, header.id, reason, tokens, entry.tokens_after)
+        )
         return entry
 
 

@@ -36,7 +36,8 @@ class Lanes:
             lane.release()
 
     @asynccontextmanager
-    async def slot(self) -> AsyncIterator[None]:
+    async def slot(self) -> AsyncIterator[float]:
+        """Yields the seconds spent waiting."""
         waited = await self._queue_for(self._slots, "a free slot (gateway.globalLaneConcurrency)")
         if waited > _LONG_WAIT_S:
             log.warning(
@@ -44,12 +45,11 @@ class Lanes:
                 *(waited, self._settings.global_lane_concurrency),
             )
         try:
-            yield
+            yield waited
         finally:
             self._slots.release()
 
     async def _queue_for(self, gate: asyncio.Lock | asyncio.Semaphore, what: str) -> float:
-        """Returns the seconds spent waiting."""
         if gate.locked() and self._queued >= self._settings.max_queued:
             raise _busy(
                 f"{self._queued} requests are waiting already. Try again, or raise gateway.maxQueued."

@@ -2,18 +2,40 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Hashable, Iterator, Sequence
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 from gateway.conversation.errors import Fault, GatewayError
-from gateway.conversation.wire import Frame, Reply
+from gateway.conversation.wire import Frame, Reply, Usage
 from gateway.dialects import codec_for
-from gateway.providers import Outcome
+from gateway.providers import Outcome, Target
+from gateway.runtime.lanes import LaneKey
 
 log = logging.getLogger(__name__)
 
-ABORTED = "The turn was stopped, because its caller left or the gateway shut down. Send it again."
+ABORTED = "The turn was stopped before its end, on request or by a shutdown. Send it again."
+
+
+@dataclass
+class Figures:
+    """What a run has cost so far. Times are in seconds, and `began` is on the monotonic clock."""
+
+    began: float = field(default_factory=time.monotonic)
+    queued: float = 0
+    upstream: float = 0
+    usage: Usage = field(default_factory=Usage)
+    target: Target | None = None
+
+    @contextmanager
+    def calling(self, target: Target, queued: float) -> Iterator[None]:
+        self.target, self.queued, began = target, self.queued + queued, time.monotonic()
+        try:
+            yield
+        finally:
+            self.upstream += time.monotonic() - began
 
 
 class Run:
@@ -22,12 +44,13 @@ class Run:
     `claimed_for` is the fingerprint of the request whose idempotency key it answers.
     """
 
-    def __init__(self, session_key: str, patience: float | None, claimed_for: str | None = None) -> None:
-        self.session_key = session_key
+    def __init__(self, lane: LaneKey, patience: float | None, claimed_for: str | None = None) -> None:
+        self.owner, self.session_key = lane
         self.session_id: str | None = None
         self.claimed_for = claimed_for
         self.headers: dict[str, str] = {}
         self.frames: list[Frame] = []
+        self.figures = Figures()
         self._patience = patience
         self._result: Reply | GatewayError | None = None
         self._news = asyncio.Event()
@@ -36,8 +59,8 @@ class Run:
         self._timer: asyncio.TimerHandle | None = None
 
     @property
-    def failed(self) -> bool:
-        return isinstance(self._result, GatewayError)
+    def error(self) -> GatewayError | None:
+        return self._result if isinstance(self._result, GatewayError) else None
 
     def start(self, work: Awaitable[Outcome]) -> asyncio.Task[Outcome]:
         self._task = asyncio.ensure_future(work)
@@ -113,13 +136,22 @@ class Runs:
         self._joinable: dict[Hashable, dict[str, Run]] = {}
         self._tasks: dict[Run, asyncio.Task[Outcome]] = {}
 
-    def start(self, run: Run, work: Awaitable[Outcome]) -> None:
+    def __iter__(self) -> Iterator[Run]:
+        """The runs under way, oldest first. One that has no `session_id` yet is waiting for its lane."""
+        return iter(self._tasks)
+
+    def start(self, run: Run, work: Awaitable[Outcome], done: Callable[[], None]) -> None:
         self._tasks[run] = run.start(work)
         self._tasks[run].add_done_callback(lambda _: self._tasks.pop(run))
+        self._tasks[run].add_done_callback(lambda _: done())
+
+    def abort(self, lane: LaneKey) -> int:
+        """Stop a session's runs, the queued ones too. Returns how many there were."""
+        return sum(task.cancel() for run, task in self._tasks.items() if (run.owner, run.session_key) == lane)
 
     def find(self, scope: Hashable, name: str) -> Run | None:
         run = self._joinable.get(scope, {}).get(name)
-        return None if run is None or run.failed else run
+        return None if run is None or run.error else run
 
     def offer(self, scope: Hashable, name: str, run: Run) -> None:
         """Let `run` be found while it lasts, and for at least a window from now."""

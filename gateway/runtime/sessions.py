@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+
+from msgspec import Raw
 
 from gateway.context.exchange import Exchange
-from gateway.context.history import ClientHistory, History, StoredHistory, converted
+from gateway.context.history import ClientHistory, History, StoredHistory
 from gateway.context.items import Item, Reader
-from gateway.dialects.native import load_message
+from gateway.dialects.native import load_message, raw
 from gateway.dialects.responses.content import INSTRUCTIONS
 from gateway.runtime.inbound import Inbound
 from gateway.runtime.routing import Route, without_routing
@@ -59,8 +62,11 @@ class Sessions:
         stored = await transcript.get(transcript.preamble, PreambleEntry)
         if stored is None or (inbound.system and not route.after):
             return inbound.system
-        key = (transcript.id, stored.id)
-        kept = await converted(self.reader, key, stored.system, stored.dialect, inbound.request.dialect)
+        dialect = inbound.request.dialect
+        kept: Sequence[Item] = await self.reader.read(stored.dialect, stored.system)
+        if kept and stored.dialect is not dialect:
+            size = sum(map(len, stored.system))
+            kept = await self.reader.derive((transcript.id, stored.id), dialect, size, partial(_as_one, kept))
         if not route.after:
             return kept
         instructions = [item for item in inbound.system if _is_instructions(item)]
@@ -80,6 +86,11 @@ class Sessions:
 def _day_has_turned(transcript: Transcript) -> bool:
     started = datetime.fromisoformat(transcript.header.timestamp).astimezone()
     return started.date() < datetime.now().astimezone().date()
+
+
+def _as_one(system: Sequence[Item]) -> list[Raw]:
+    """The one form of a system prompt that every dialect shares."""
+    return [raw({"role": "system", "content": "\n\n".join(item.decode().text for item in system)})]
 
 
 def _is_instructions(item: Item) -> bool:

@@ -31,7 +31,6 @@ from gateway.transcripts.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
-_COUNT_MARGIN = 0.02
 _SMALLEST_CAP = 16
 _TURNS_TO_WARM = 10
 _CACHEABLE_TOKENS = 4096
@@ -63,6 +62,7 @@ class Turns:
             await exchange.record_failure(GatewayError(Fault.ABORTED, ABORTED), withdraw=False)
             raise
         await self._record_reply(exchange, answered, claim)
+        run.figures.usage += answered.outcome.reply.usage
         self._take_stock(transcript, answered)
         return answered.outcome
 
@@ -76,19 +76,19 @@ class Turns:
         return () if route.identity and route.identity.compacting else new
 
     async def _send(self, inbound: Inbound, run: Run, view: View) -> Outcome:
-        room = view.target.window - round(view.tokens * (1 + _COUNT_MARGIN))
         request = view.request
-        if room >= _SMALLEST_CAP:
-            request = codec_for(request.dialect).capped(request, room)
+        if view.output_room >= _SMALLEST_CAP:
+            request = codec_for(request.dialect).capped(request, view.output_room)
         complete = partial(
             self.providers.complete, view.target, call=Call(inbound.headers, None, view.tokens), emit=run.emit
         )
-        async with self.lanes.slot():
-            if client_compaction.triggered(inbound):
-                return client_compaction.as_item(
-                    await complete(client_compaction.summary_request(request)), request
-                )
-            return await complete(request)
+        async with self.lanes.slot() as waited:
+            with run.figures.calling(view.target, waited):
+                if client_compaction.triggered(inbound):
+                    return client_compaction.as_item(
+                        await complete(client_compaction.summary_request(request)), request
+                    )
+                return await complete(request)
 
     async def _record_reply(self, exchange: Exchange, answered: Answered, claim: Claim | None) -> None:
         view, reply = answered.view, answered.outcome.reply
@@ -104,10 +104,6 @@ class Turns:
         view, usage = answered.view, answered.outcome.reply.usage
         seen = Anchor(view.counted, usage.input)
         self.calibration.observe(view.target.model, view.anchor, seen)
-        log.info(
-            "%r: %s read %d tokens (%d cached) and wrote %d.",
-            *(transcript.header.session_key, view.target.model, usage.input, usage.cache_read, usage.output),
-        )
         _warn_of_cold_cache(transcript)
         if self.compacts:
             view = replace(view, tokens=usage.input) if seen.credible else view

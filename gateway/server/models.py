@@ -38,7 +38,7 @@ class ModelApi:
     async def turn(self, http: HttpRequest, caller: Caller) -> Response:
         request = await self._read(http)
         run = await self.runtime.submit(caller.name, caller.headers, request)
-        session_id = partial(self.runtime.session_id, caller.name, run)
+        session_id = partial(self.runtime.session_id, run)
         return RunResponse(run, request, self.settings.keep_alive_ms / 1000, session_id)
 
     async def count_tokens(self, http: HttpRequest, caller: Caller) -> Response:

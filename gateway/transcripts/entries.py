@@ -40,6 +40,7 @@ class Header(Struct, frozen=True, kw_only=True, rename="camel", tag="session"):
     named: bool = True
     generation: int = 1
     previous_session_id: str | None = None
+    project: str | None = None
 
 
 class BaseEntry(Stored, frozen=True, tag_field="type"):

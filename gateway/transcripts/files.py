@@ -9,6 +9,7 @@ from contextlib import ExitStack, asynccontextmanager, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
@@ -17,7 +18,7 @@ from gateway.transcripts import jsonl
 from gateway.transcripts.entries import Entry, Header
 from gateway.transcripts.index import Index
 from gateway.transcripts.listing import Listing
-from gateway.transcripts.store import Hit, Node
+from gateway.transcripts.store import Hit, Node, Page, Query
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +87,30 @@ class FileStore:
 
     async def find(self, owner: str, lookups: Sequence[str]) -> Hit | None:
         return await self._run(partial(self._index.find, owner, lookups))
+
+    async def sessions(self, query: Query) -> Page:
+        return await self._run(partial(self._index.page, query))
+
+    async def delete(self, session_id: str) -> None:
+        def remove() -> None:
+            if self._index.header(session_id):
+                path = self._path(session_id)
+                path.unlink(missing_ok=True)
+                Path(f"{path}.torn").unlink(missing_ok=True)
+                self._index.remove(session_id)
+
+        await self._run(remove)
+        self._listing.touch()
+
+    async def load_state(self, name: str) -> bytes | None:
+        path = self._state_path(name)
+        return await self._run(lambda: path.read_bytes() if path.exists() else None)
+
+    async def save_state(self, name: str, state: bytes) -> None:
+        await self._run(partial(jsonl.write_whole, self._state_path(name), state))
+
+    def _state_path(self, name: str) -> Path:
+        return self._folder / f"{quote(name, safe='')}.state"
 
     def _path(self, session_id: str) -> Path:
         return self._folder / f"{session_id}.jsonl"

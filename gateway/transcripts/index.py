@@ -7,21 +7,29 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import json
+from msgspec.structs import asdict
 
 from gateway.transcripts.entries import Header
-from gateway.transcripts.store import Hit, Node, Totals
+from gateway.transcripts.store import Hit, Node, Page, Query, Summary, Totals
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS sessions (
     id TEXT PRIMARY KEY, owner TEXT, key TEXT, generation INTEGER, named INTEGER,
-    size INTEGER, header BLOB, totals BLOB
+    size INTEGER, project TEXT, updated TEXT, header BLOB, totals BLOB
 );
 CREATE INDEX IF NOT EXISTS sessions_by_key ON sessions (owner, key, generation);
+CREATE INDEX IF NOT EXISTS sessions_by_time ON sessions (updated);
 CREATE TABLE IF NOT EXISTS lookups (
     owner TEXT, lookup TEXT, session TEXT, entry TEXT, timestamp TEXT, PRIMARY KEY (owner, lookup)
 ) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS lookups_by_session ON lookups (session);
+"""
+_CHOSEN = """
+FROM sessions WHERE (:owner IS NULL OR owner = :owner) AND (:project IS NULL OR project = :project)
+AND (:before IS NULL OR updated < :before) AND (named OR NOT :named_only)
+AND (:text = '' OR instr(lower(key || ' ' || id || ' ' || ifnull(project, '')), lower(:text)))
 """
 
 
@@ -45,10 +53,11 @@ class Index:
     def put(self, header: Header, nodes: Sequence[Node], size: int) -> None:
         """Index a whole transcript."""
         row = (header.id, header.owner, header.session_key, header.generation, header.named, size)
+        totals = Totals(header.timestamp).after(nodes)
         with self._transaction() as db:
             db.execute(
-                "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (*row, json.encode(header), json.encode(Totals(header.timestamp).after(nodes))),
+                "REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (*row, header.project, totals.updated, json.encode(header), json.encode(totals)),
             )
             _add_lookups(db, header, nodes)
 
@@ -57,15 +66,27 @@ class Index:
         added = sum(node.size for node in nodes)
         with self._transaction() as db:
             for (stored,) in db.execute("SELECT totals FROM sessions WHERE id = ?", (header.id,)).fetchall():
-                totals = json.encode(json.decode(stored, type=Totals).after(nodes))
+                totals = json.decode(stored, type=Totals).after(nodes)
                 db.execute(
-                    "UPDATE sessions SET size = size + ?, totals = ? WHERE id = ?", (added, totals, header.id)
+                    "UPDATE sessions SET size = size + ?, updated = ?, totals = ? WHERE id = ?",
+                    (added, totals.updated, json.encode(totals), header.id),
                 )
             _add_lookups(db, header, nodes)
 
     def remove(self, session_id: str) -> None:
         with self._transaction() as db:
             db.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+            db.execute("DELETE FROM lookups WHERE session = ?", (session_id,))
+
+    def page(self, query: Query) -> Page:
+        values = asdict(query)
+        with self._transaction() as db:
+            [(total,)] = db.execute(f"SELECT count(*) {_CHOSEN}", values)
+            rows = db.execute(
+                f"SELECT header, totals {_CHOSEN} ORDER BY updated DESC, id LIMIT :limit OFFSET :offset",
+                values,
+            ).fetchall()
+        return Page([_summary(*row) for row in rows], total)
 
     def sizes(self) -> dict[str, int]:
         with self._transaction() as db:
@@ -95,17 +116,21 @@ class Index:
                     return Hit(*row)
         return None
 
-    def named(self) -> list[tuple[Header, Totals]]:
+    def named(self) -> list[Summary]:
         """The current transcript of each session that has a name."""
         query = "SELECT header, totals, max(generation) FROM sessions WHERE named GROUP BY owner, key"
         with self._transaction() as db:
             rows = db.execute(query).fetchall()
-        return [(json.decode(row[0], type=Header), json.decode(row[1], type=Totals)) for row in rows]
+        return [_summary(header, totals) for header, totals, _ in rows]
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._lock, self._db:
             yield self._db
+
+
+def _summary(header: bytes, totals: bytes) -> Summary:
+    return Summary(json.decode(header, type=Header), json.decode(totals, type=Totals))
 
 
 def _add_lookups(db: sqlite3.Connection, header: Header, nodes: Sequence[Node]) -> None:

@@ -32,15 +32,19 @@ def create(path: Path, header: Header, entries: Sequence[Entry]) -> tuple[list[N
     """Returns the new nodes and the file's size. The file appears whole or not at all."""
     first = _line(header)
     lines = [_line(entry) for entry in entries]
+    content = b"".join([first, *lines])
+    write_whole(path, content)
+    return _nodes(lines, len(first)), len(content)
+
+
+def write_whole(path: Path, content: bytes) -> None:
     draft = path.with_suffix(".new")
     with open(draft, "wb", opener=private) as file:
-        file.writelines([first, *lines])
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
-        size = file.tell()
-    draft.rename(path)
+    draft.replace(path)
     _sync_folder(path.parent)
-    return _nodes(lines, len(first)), size
 
 
 def append(path: Path, entries: Sequence[Entry], *, sync: bool) -> list[Node]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gateway.cache import Cache
 from gateway.transcripts.entries import BaseEntry, Entry, Header
 from gateway.transcripts.store import Store
-from gateway.transcripts.transcript import Bodies, Transcript
+from gateway.transcripts.transcript import Shelf, Transcript, Written
 
 _OUTLINE_NODES = 150_000
 _NODES_PER_OUTLINE = 20
@@ -19,9 +19,9 @@ _BODY_BYTES = 48 * 2**20
 class Library:
     """Hands out one `Transcript` object for each file, however many callers hold it."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, written: Written = lambda header, nodes: None) -> None:
         self.store = store
-        self._bodies = Bodies(_BODY_BYTES)
+        self._shelf = Shelf(store, Cache(_BODY_BYTES), written)
         self._alive: WeakValueDictionary[str, Transcript] = WeakValueDictionary()
         self._current: Cache[tuple[str, str], Transcript] = Cache(_OUTLINE_NODES)
 
@@ -36,17 +36,24 @@ class Library:
             return transcript
         if (outline := await self.store.outline(session_id)) is None:
             return None
-        transcript = await asyncio.to_thread(Transcript, self.store, self._bodies, *outline)
+        transcript = await asyncio.to_thread(Transcript, self._shelf, *outline)
         return self._alive.setdefault(session_id, transcript)
 
     async def create(self, header: Header, *entries: Entry) -> Transcript:
         self._current.pop((header.owner, header.session_key))
-        transcript = Transcript(self.store, self._bodies, header, await self.store.create(header, entries))
+        nodes = await self.store.create(header, entries)
+        transcript = Transcript(self._shelf, header, nodes)
+        self._shelf.written(header, nodes)
         return self._keep(self._alive.setdefault(header.id, transcript))
+
+    async def delete(self, transcript: Transcript) -> None:
+        await self.store.delete(transcript.id)
+        self._alive.pop(transcript.id, None)
+        self._current.pop((transcript.header.owner, transcript.header.session_key))
 
     def blank(self) -> Transcript:
         """An empty transcript that is in no store, for reading only."""
-        return Transcript(self.store, self._bodies, Header(session_key=""), ())
+        return Transcript(self._shelf, Header(session_key=""), ())
 
     async def rotate(self, old: Transcript, *, carry: bool) -> Transcript:
         """Start a new file under the same key. With `carry`, the model's view stays exactly as it is."""
@@ -56,6 +63,7 @@ class Library:
             named=old.header.named,
             generation=old.header.generation + 1,
             previous_session_id=old.id,
+            project=old.header.project,
         )
         return await self.create(header, *(await _in_view(old) if carry else ()))
 

@@ -14,7 +14,7 @@ from msgspec import json
 
 from gateway.transcripts.entries import Header
 from gateway.transcripts.jsonl import private
-from gateway.transcripts.store import Totals
+from gateway.transcripts.store import Summary, Totals
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _PAUSES_PER_WRITE = 50
 class Listing:
     """Written lazily, and more rarely as it grows, so that no turn pays for the number of sessions."""
 
-    def __init__(self, path: Path, sessions: Callable[[], list[tuple[Header, Totals]]]) -> None:
+    def __init__(self, path: Path, sessions: Callable[[], list[Summary]]) -> None:
         self._path = path
         self._sessions = sessions
         self._stale = asyncio.Event()
@@ -62,7 +62,7 @@ class Listing:
             log.warning("Could not write %s: %s", self._path, error)
 
     def _render(self) -> bytes:
-        rows = {_name(header): _row(header, totals) for header, totals in self._sessions()}
+        rows = {_name(each.header): _row(each.header, each.totals) for each in self._sessions()}
         return json.format(json.encode(rows)) + b"\n"
 
 

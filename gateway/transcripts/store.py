@@ -54,6 +54,28 @@ class Hit(Struct, frozen=True):
     entry_id: str
 
 
+class Summary(Struct, frozen=True):
+    header: Header
+    totals: Totals
+
+
+class Query(Struct, frozen=True, kw_only=True):
+    """Which transcripts to list. `text` is looked for in keys, ids and projects; `before` is a timestamp."""
+
+    owner: str | None = None
+    project: str | None = None
+    text: str = ""
+    before: str | None = None
+    named_only: bool = False
+    offset: int = 0
+    limit: int = 50
+
+
+class Page(Struct, frozen=True):
+    sessions: list[Summary]
+    total: int
+
+
 class Store(Protocol):
     """A failure to read or write is a `GatewayError`. Callers append to a session one at a time."""
 
@@ -72,3 +94,14 @@ class Store(Protocol):
 
     async def find(self, owner: str, lookups: Sequence[str]) -> Hit | None:
         """The newest entry that carries the first of `lookups` that any entry carries."""
+
+    async def sessions(self, query: Query) -> Page:
+        """Transcripts, the last written first. A key that has rotated has several."""
+
+    async def delete(self, session_id: str) -> None: ...
+
+    async def load_state(self, name: str) -> bytes | None:
+        """What a channel last saved under `name`."""
+
+    async def save_state(self, name: str, state: bytes) -> None:
+        """Replace it whole, and return once that would survive a power cut."""

@@ -2,9 +2,9 @@
 
 import asyncio
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,7 +15,15 @@ from gateway.transcripts.store import Node, Store, Totals
 
 E = TypeVar("E", bound=BaseEntry)
 
-Bodies = Cache[tuple[str, str], Entry]
+Written = Callable[[Header, Sequence[Node]], None]
+
+
+class Shelf(NamedTuple):
+    """What all transcripts share. `written` is told of every append."""
+
+    store: Store
+    bodies: Cache[tuple[str, str], Entry]
+    written: Written
 
 
 class Branch(Struct, frozen=True):
@@ -43,14 +51,13 @@ class Branch(Struct, frozen=True):
 class Transcript:
     """`head` is the message from which a gateway-held conversation goes on."""
 
-    def __init__(self, store: Store, bodies: Bodies, header: Header, nodes: Sequence[Node]) -> None:
+    def __init__(self, shelf: Shelf, header: Header, nodes: Sequence[Node]) -> None:
         self.header = header
         self.nodes: dict[str, Node] = {}
         self.head: Node | None = None
         self.preamble: Node | None = None
         self.totals = Totals(header.timestamp)
-        self._store = store
-        self._bodies = bodies
+        self._store, self._bodies, self._written = shelf
         self._by_hash: dict[int, Node] = {}
         self._cuts: dict[str, Node] = {}
         self._notes: dict[str, list[Node]] = {}
@@ -122,6 +129,7 @@ class Transcript:
     async def _write(self, entries: Sequence[Entry], sync: bool) -> list[Node]:
         nodes = await self._store.append(self.header, entries, sync=sync)
         self._add(nodes)
+        self._written(self.header, nodes)
         return [self.nodes[node.id] for node in nodes]
 
     def _add(self, nodes: Sequence[Node]) -> None:

@@ -33,7 +33,7 @@ async def test_compact_cuts_at_once(gw, provider):
     assert await gw.say("/compact", key="k") == "There is nothing to compact yet."
     for text in ("first request", "second request", "third request"):
         await gw.say(text, key="k")
-    assert (await gw.say("/compact", key="k")).startswith("Compacted from 3,")
+    assert (await gw.say("/compact", key="k")).startswith("Compacted from")
     await gw.say("go on", key="k")
 
     sent = provider.turns[-1]

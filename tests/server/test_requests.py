@@ -35,7 +35,7 @@ async def test_what_the_gateway_does_not_know_passes_both_ways(gw, provider):
         (b"", "not valid JSON"),
         (b"{'model': 1}", "not valid JSON"),
         (b"[]", "must be a JSON object"),
-        ('{"messages": "通"}'.encode("gbk"), "UTF-8"),
+        ('{"messages": "通了"}'.encode("gbk"), "UTF-8"),
         (b'{"model": "m"}', "`messages` is missing"),
         (b'{"messages": []}', "`messages` is empty"),
         (b'{"messages": ["hello"]}', "must be an object"),

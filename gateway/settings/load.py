@@ -17,7 +17,7 @@ from gateway.settings.schema import Origin, Settings
 
 _API_KEY = ("providers", "default", "apiKey")
 _POLICY = ("compaction", "policy")
-_SESSIONS = ("transcript", "dir")
+_FOLDERS = {"transcript": "sessions", "memory": "workspace"}
 
 
 def load_settings(path: Path | None = None, *, local: bool = False) -> Settings:
@@ -78,11 +78,10 @@ def _anchored(document: Document, folder: Path) -> Document:
     """Start relative paths at `folder`, and read a policy that is given as one."""
     if isinstance(policy := _get(document, _POLICY), str):
         document = _put(document, _POLICY, _read_policy(_locate(policy, folder)))
-    document = {"transcript": {}} | document
-    if isinstance(transcript := document["transcript"], dict):
-        sessions = transcript.get("dir", "sessions")
-        if isinstance(sessions, str):
-            document = _put(document, _SESSIONS, _locate(sessions, folder))
+    for name, default in _FOLDERS.items():
+        section = document.get(name, {})
+        if isinstance(section, dict) and isinstance(path := section.get("dir", default), str):
+            document = _put(document, (name, "dir"), _locate(path, folder))
     providers = document.get("providers")
     for name, provider in providers.items() if isinstance(providers, dict) else ():
         model = _get(provider, ("modelId",))

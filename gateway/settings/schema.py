@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from gateway.settings.memory import MemorySettings
 from gateway.settings.policy import Policy
 from gateway.settings.section import Section
+from gateway.settings.tools import ToolSettings
 from gateway.settings.values import Credential, HeaderName, Milliseconds, Positive, Url
 
 DialectName = Literal["chat", "messages", "responses"]
@@ -144,6 +146,8 @@ class Settings(Section):
     recite: ReciteSettings = ReciteSettings()
     transcript: TranscriptSettings = TranscriptSettings()
     tokens: TokenSettings = TokenSettings()
+    memory: MemorySettings = MemorySettings()
+    tools: ToolSettings = ToolSettings()
 
     _origin: Origin = PrivateAttr(Origin())
 

@@ -68,6 +68,8 @@ async def running_gateway(tmp_path, provider, **settings):
         "gateway": {"port": 0, "debounceMs": 0, "dedupeWindowMs": 0},
         "providers": {"default": default | {"contextWindow": provider.window}},
         "transcript": {"dir": str(tmp_path / "sessions")},
+        "memory": {"dir": str(tmp_path / "workspace")},
+        "tools": {"enabled": False},
         "tokens": {"download": False},
     }
     loaded = Settings.model_validate(_merged(base, settings))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,9 @@ import pytest
 
 from gateway.providers.local import serve
 from gateway.settings.schema import ProviderSettings
-from tests.support.dialects import DIALECTS, PAIRS, results, tool, user
+from tests.support.dialects import DIALECTS, PAIRS, Pair, results, tool, user
 from tests.support.gateway import running_gateway
-from tests.support.provider import Answer, Call, Failure, ScriptedProvider, in_order
+from tests.support.provider import Answer, Bytes, Call, Failure, ScriptedProvider, in_order
 from tests.support.upstream import TYPES
 
 pairs = pytest.mark.parametrize(("client", "speaks"), PAIRS)
@@ -36,7 +37,10 @@ async def chat(sdk, history, stream, cap, **fields):
     fields |= {"model": "test-model", "messages": history, "max_tokens": cap}
     if stream:
         async with sdk.chat.completions.stream(**fields, stream_options={"include_usage": True}) as events:
-            reply = await events.get_final_completion()
+            try:
+                reply = await events.get_final_completion()
+            except openai.LengthFinishReasonError as capped:
+                reply = capped.completion
     else:
         reply = await sdk.chat.completions.create(**fields)
     message = reply.choices[0].message
@@ -64,7 +68,9 @@ async def responses(sdk, history, stream, cap, **fields):
     fields |= {"model": "test-model", "input": history, "max_output_tokens": cap}
     if stream:
         async with sdk.responses.stream(**fields) as events:
-            reply = await events.get_final_response()
+            last = [event async for event in events][-1]
+            capped = last.type == "response.incomplete"
+            reply = last.response if capped else await events.get_final_response()
     else:
         reply = await sdk.responses.create(**fields)
     calls = [(i.call_id, i.name, json.loads(i.arguments)) for i in reply.output if i.type == "function_call"]
@@ -129,6 +135,19 @@ async def test_failures_are_the_sdks_own_errors(tmp_path, client, speaks):
             await ask([user("Second")], stream=True)
 
 
+async def test_the_sdk_follows_a_stream_whose_provider_numbers_nothing(tmp_path):
+    def unnumbered(received):
+        pair = Pair("responses", "responses")
+        pair.send()
+        stream = pair.forms(Answer("Looking.", [Call("read")], "Hm", piece=3))[1]
+        return Bytes(re.sub(rb'"(output_index|content_index|sequence_number)": \d+, ', b"", stream))
+
+    async with ScriptedProvider(unnumbered) as provider:
+        async with connected(tmp_path, provider, "responses", "responses") as ask:
+            heard = await ask([user("Read it")], stream=True)
+        assert (heard.text, len(heard.calls)) == ("Looking.", 1)
+
+
 @pytest.mark.model
 @pytest.mark.timeout(900)
 async def test_every_pair_talks_to_llama_cpp(tmp_path, monkeypatch):
@@ -147,7 +166,7 @@ async def test_every_pair_talks_to_llama_cpp(tmp_path, monkeypatch):
 
 
 async def converse(ask, pair):
-    greedy = {"cap": 24, "extra_body": {"temperature": 0}}
+    greedy = {"cap": 16, "extra_body": {"temperature": 0}}
     history = [user("What is the capital of France?")]
     first = await ask(history, stream=False, **greedy)
     second = await ask([*history, *first.kept, user("What is the capital of Italy?")], stream=True, **greedy)

@@ -1,5 +1,6 @@
 """Responses replies: reading one, folding a stream into one, and streaming one to a client."""
 
+from collections import Counter
 from collections.abc import Iterator
 from uuid import uuid4
 
@@ -101,6 +102,26 @@ class ResponsesAssembler:
         return read(json.encode(self._response | {"output": self._response.get("output") or self._items}))
 
 
+class _Places:
+    """Adds the indexes that llama.cpp leaves out, without which SDKs cannot follow a stream."""
+
+    def __init__(self) -> None:
+        self._items: dict[str, int] = {}
+        self._parts: Counter[str] = Counter()
+
+    def add(self, frame: Frame) -> Frame:
+        if b'"output_index"' in frame.data or b'"item' not in frame.data:
+            return frame
+        match event := _event(frame):
+            case {"item_id": str(key)} | {"item": {"id": str(key)} | {"call_id": str(key)}}:
+                self._parts[key] += event.get("type") == "response.content_part.added"
+                places = {"output_index": self._items.setdefault(key, len(self._items))}
+                if self._parts[key] and "item" not in event:
+                    places["content_index"] = self._parts[key] - 1
+                return Frame(json.encode(places | event), frame.event)
+        return frame
+
+
 class ResponsesPresenter:
     """SDKs demand `response.created` first, and one response id throughout.
 
@@ -115,6 +136,7 @@ class ResponsesPresenter:
         self._own_id: str | None = None
         self._first: Frame | None = None
         self._last: Frame | None = None
+        self._places = _Places()
 
     def show(self, frame: Frame) -> bytes:
         if self._own_id and b'"response"' in frame.data:
@@ -127,7 +149,7 @@ class ResponsesPresenter:
         if self._first is None and b'"response"' in frame.data:
             self._first = frame
         self._last = frame
-        return sse.encode(frame)
+        return sse.encode(self._places.add(frame))
 
     def keep_alive(self) -> bytes:
         if self._first is None and self._may_continue:

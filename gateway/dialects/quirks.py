@@ -34,7 +34,7 @@ class Quirks(Struct, frozen=True, forbid_unknown_fields=True):
     """Chat and Responses: the model takes `prompt_cache_breakpoint`."""
 
     attribution: bool = True
-    """Messages: keep Claude Code's attribution line. For other models it only spoils the cache."""
+    """Messages: the model is Claude, which wants Claude Code's attribution line and only signed thinking."""
 
     thinking: Literal["adaptive", "budget", "none"] = "adaptive"
     """Messages: how the model is asked to think."""

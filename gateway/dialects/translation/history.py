@@ -2,6 +2,7 @@
 
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from gateway.conversation.messages import (
     Block,
@@ -138,8 +139,10 @@ def _lowered(message: Message, functions: Functions, ids: _CallIds, target: Dial
 def _read(part: Part) -> Part:
     """The only kind of file that every dialect takes is PDF, so a text file is sent as its text."""
     if isinstance(part, Document) and (inline := media.inline(part)) and inline[0].startswith("text/"):
-        text = b64decode(inline[1]).decode(errors="replace")
-        return Text(f"{part.name}\n{text}" if part.name else text)
+        # Damaged data goes on as it is, for the provider to name.
+        with suppress(ValueError):
+            text = b64decode(inline[1]).decode(errors="replace")
+            return Text(f"{part.name}\n{text}" if part.name else text)
     return part
 
 

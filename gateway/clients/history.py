@@ -33,18 +33,25 @@ def user_words(message: Message) -> str:
     """What the person typed in this message, verbatim. Never from a tool result, where anyone can write."""
     if message.role != "user":
         return ""
-    after_skill = any(wording.SKILL_RESULT.match(result.text) for result in message.results)
+    from_tool = _holds_output_as_text(message)
     words = []
     for text in _texts(message):
         reminders = (found["body"] or "" for found in wording.REMINDER.finditer(text))
         interjections = map(wording.INTERJECTION.match, (text, *reminders))
         words += [found["words"].strip() for found in interjections if found]
-        if not after_skill:
+        if not from_tool:
             words.append(_typed(_bare(text)))
     return "\n".join(filter(None, words))
 
 
+def _holds_output_as_text(message: Message) -> bool:
+    skill = any(wording.SKILL_RESULT.match(result.text) for result in message.results)
+    return skill or any(map(wording.TEXT_RESULT.match, _texts(message)))
+
+
 def _typed(text: str) -> str:
+    if quoted := wording.QUOTED.match(text):
+        return quoted["words"]
     if command := wording.COMMAND.match(text):
         return f"{command['name']} {command['arguments'] or ''}".strip()
     added = (wording.CONTEXT, wording.REPORT, wording.SUMMARY, wording.SUMMARY_REQUEST, wording.INTERJECTION)

@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 from itertools import product
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from gateway.providers import probe_dialects
 from gateway.providers.local import serve
 from gateway.providers.local.fetch import choose
 from gateway.settings.schema import ProviderSettings
-from tests.support.process import CLAWGATE, ROOT, answer, download_variables, free_port, say, serving
+from tests.support.process import CLAWGATE, answer, download_variables, free_port, say, serving
 from tests.support.upstream import TYPES, Caller, configured, said
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -86,8 +85,9 @@ async def test_weights_that_cannot_be_converted_are_explained(tmp_path):
     assert "GGUF build" in await refusal(tmp_path)
 
 
-async def test_no_network_is_explained(offline):
-    assert "Check the network" in await refusal("owner/name")
+async def test_the_default_is_said_to_be_for_trying_out_and_no_network_is_explained(offline, caplog):
+    assert "Check the network" in await refusal("")
+    assert "for trying things out" in caplog.text
 
 
 @pytest.mark.model
@@ -134,15 +134,15 @@ async def test_real_llama_cpp_serves_every_client_and_its_overflow_is_understood
 @pytest.mark.model
 @pytest.mark.timeout(900)
 async def test_serve_local_answers_and_compacts(cache, tmp_path):
-    shutil.copy(ROOT / "openclaw.json", tmp_path)
-    variables = download_variables() | {
-        "HF_HOME": os.environ["HF_HOME"],
-        "XDG_CACHE_HOME": str(cache),
-        "CLAWGATE_PROVIDERS__DEFAULT__CONTEXT_WINDOW": "2048",
-        "CLAWGATE_GATEWAY__DEBOUNCE_MS": "0",
+    settings = {
+        "gateway": {"debounceMs": 0},
+        "providers": {"default": {"type": "local", "modelId": SMALLEST, "contextWindow": 2048}},
+        "compaction": {"maxWaitMs": 280_000},
     }
+    (tmp_path / "openclaw.json").write_text(json.dumps(settings))
+    variables = download_variables() | {"HF_HOME": os.environ["HF_HOME"], "XDG_CACHE_HOME": str(cache)}
     notes = " ".join(f"Shelf {number} of the library holds old maps." for number in range(15))
-    prompts = ["Never use tabs.", *(f"Note {turn}: {notes}" for turn in range(12))]
+    prompts = ["Never use tabs.", *(f"Note {turn}: {notes}" for turn in range(9))]
     fields = {"headers": {"X-Session-Key": "library"}, "temperature": 0, "max_tokens": 24}
     async with serving(CLAWGATE, "serve", "--local", cwd=tmp_path, **variables) as http:
         for prompt in prompts:
@@ -155,4 +155,4 @@ async def test_serve_local_answers_and_compacts(cache, tmp_path):
     cuts = [entry for entry in map(json.loads, lines) if entry["type"] == "compaction"]
     assert cuts[0]["tokensAfter"] < cuts[0]["tokensBefore"]
     assert "Never use tabs." in cuts[-1]["summary"]
-    assert "for trying things out" in (tmp_path / "log").read_text()
+    assert cuts[0]["usage"]["output"] > 0

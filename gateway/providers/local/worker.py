@@ -44,6 +44,8 @@ def _exit_with_parent() -> None:
 
 
 def _llama() -> ModuleType:
+    # By default OpenMP's threads spin as they wait, and then one busy core slows a reply many times over.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     try:
         return import_module("xllamacpp")
     except ImportError as error:

@@ -1,17 +1,20 @@
 """What we know of Claude Code, Codex and other clients: their ids, and the text they add. No I/O."""
 
 from gateway.clients.history import is_summary, is_unchanged_pointer, own_blocks, stable_system, user_words
-from gateway.clients.identity import Identity, by_hand, identify
+from gateway.clients.identity import Identity, by_hand, identify, is_child
 from gateway.clients.preamble import Standing, standing
+from gateway.clients.project import project_in
 
 __all__ = [
     "Identity",
     "Standing",
     "by_hand",
     "identify",
+    "is_child",
     "is_summary",
     "is_unchanged_pointer",
     "own_blocks",
+    "project_in",
     "stable_system",
     "standing",
     "user_words",

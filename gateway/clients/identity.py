@@ -12,6 +12,7 @@ from gateway.conversation.wire import Dialect, Request
 from gateway.dialects import codec_for
 
 _BY_HAND = re.compile(r"(curl|httpie|wget2?|xh)/", re.IGNORECASE)
+_CHILD_KEY = re.compile(r"(?:^|/)(?:claude-code|codex):[^/]+/(?:agent|side):")
 _SESSION_IN_USER_ID = re.compile(r'(?:"session_id":\s*"|_account_[\w-]{0,36}_session_)([\w-]+)')
 
 
@@ -29,6 +30,11 @@ class Identity(Struct, frozen=True):
 def identify(headers: Mapping[str, str], request: Request) -> Identity | None:
     """`headers` has lower-case names. The cost does not grow with the history."""
     return _claude_code(headers, request) or _codex(headers, request)
+
+
+def is_child(key: str) -> bool:
+    """Whether this session key is a sub-agent's or a side request's."""
+    return _CHILD_KEY.search(key) is not None
 
 
 def by_hand(headers: Mapping[str, str]) -> bool:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gateway.clients import by_hand, identify
+from gateway.clients import by_hand, identify, is_child
 from gateway.conversation.wire import Dialect
 from gateway.dialects import codec_for
 
@@ -76,6 +76,11 @@ def test_whatever_carries_the_conversation_stays_in_its_session(hint, sent):
 )
 def test_a_clients_own_compaction_is_recognised(headers, last, compacting):
     assert identify(headers, request("task", "reply", last)).compacting is compacting
+
+
+def test_only_sub_agents_and_side_requests_have_child_keys():
+    children = ["codex:p/agent:t", "claude-code:s/side:1f", "mine/claude-code:s/agent:a"]
+    assert list(filter(is_child, [*children, "codex:t", "team/agent:7", "team/agent:7/codex:t"])) == children
 
 
 def test_codex_is_told_that_usage_includes_its_reasoning():

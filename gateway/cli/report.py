@@ -1,0 +1,34 @@
+"""`clawgate report`: what compaction has cost and saved in a session."""
+
+from gateway.cli.printing import say, say_table
+from gateway.context.report import Report
+
+
+def print_report(report: Report) -> None:
+    say(f"Turns: {report.turns:,}. Compactions: {report.compactions:,}.\n")
+    if report.fields:
+        _print_pack(report)
+    costs = {"Turns": report.turn_usage, "Summaries": report.summary_usage, "Flushes": report.flush_usage}
+    say_table(
+        ("Tokens for", "Input", "Of it cached", "Output"),
+        [(name, usage.input, usage.cache_read, usage.output) for name, usage in costs.items()],
+    )
+    rate = "not reported" if report.cache_hit_rate is None else f"{report.cache_hit_rate:.1%}"
+    say(f"\nCache hit rate: {rate}")
+    say(f"Input tokens saved: {report.input_saved:,}, or {report.net_saved:,} net of summaries and flushes")
+
+
+def _print_pack(report: Report) -> None:
+    say_table(
+        (f"Pack v{report.pack_version}", "Items", "Tokens before", "After"),
+        [
+            *((row.field, row.items, row.before, row.after) for row in report.fields),
+            (
+                "whole pack",
+                sum(row.items for row in report.fields),
+                report.tokens_before,
+                report.tokens_after,
+            ),
+        ],
+    )
+    say(f"\nRatio: {report.ratio:.1f} to 1\n" if report.ratio else "")

@@ -1,0 +1,156 @@
+"""What compaction has cost and saved in one session, worked out from its transcript alone."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
+
+from msgspec import Struct
+
+from gateway.context.calibration import Anchor, bounded
+from gateway.context.compaction import pack_of, records
+from gateway.context.pack import FIELDS, Pack, Packer
+from gateway.context.tokens import Tokenizer
+from gateway.conversation.wire import Usage
+from gateway.settings.policy import PackField
+from gateway.transcripts.entries import BaseEntry, CutEntry
+from gateway.transcripts.store import Node
+from gateway.transcripts.transcript import Transcript
+
+_MESSAGES_AT_ONCE = 256
+
+
+class FieldTokens(Struct, frozen=True, rename="camel"):
+    """`before` counts the messages that a field's items came from, and `after` the field printed by itself.
+
+    A message may feed several fields. Those that feed none count under `summaries`.
+    """
+
+    field: PackField
+    items: int
+    before: int
+    after: int
+
+
+class Report(Struct, frozen=True, rename="camel"):
+    """The current pack takes `tokensAfter` in place of a history of `tokensBefore`.
+
+    `inputSaved` is how much more input the turns would have had with every message sent whole. `netSaved` is
+    that, less all the tokens of summaries and flushes.
+    """
+
+    turns: int
+    compactions: int
+    pack_version: int
+    fields: tuple[FieldTokens, ...]
+    tokens_before: int
+    tokens_after: int
+    ratio: float | None
+    turn_usage: Usage
+    summary_usage: Usage
+    flush_usage: Usage
+    cache_hit_rate: float | None
+    input_saved: int
+    net_saved: int
+
+
+async def report(transcript: Transcript, packer: Packer, tokenizer: Tokenizer) -> Report:
+    nodes, totals = list(transcript.nodes.values()), transcript.totals
+    cut = await transcript.get(transcript.branch(transcript.head).cut, CutEntry)
+    pack = pack_of(cut)
+    packed = await _counts(transcript, _replaced(transcript, cut, pack), tokenizer) if cut else {}
+    before = sum(packed.values())
+    after = await asyncio.to_thread(tokenizer.count, cut.summary) if cut else 0
+    summaries = await _cost(transcript, nodes, "compaction")
+    flushes = await _cost(transcript, nodes, "memory_flush")
+    saved, spent = await _input_saved(transcript, nodes, tokenizer), summaries + flushes
+    return Report(
+        turns=totals.turns,
+        compactions=totals.compactions,
+        pack_version=pack.memory_pack_version,
+        fields=await asyncio.to_thread(_fields, pack, packed, packer) if cut else (),
+        tokens_before=before,
+        tokens_after=after,
+        ratio=before / after if before and after else None,
+        turn_usage=totals.usage,
+        summary_usage=summaries,
+        flush_usage=flushes,
+        cache_hit_rate=totals.usage.cache_read / totals.usage.input if totals.usage.input else None,
+        input_saved=saved,
+        net_saved=saved - spent.input - spent.output,
+    )
+
+
+def _replaced(transcript: Transcript, cut: CutEntry, pack: Pack) -> list[Node]:
+    """The history before the cut, and any other that the pack draws on, as after a client's own compaction."""
+    first_kept = transcript.nodes.get(cut.first_kept_entry_id)
+    last = transcript.parent(first_kept) if first_kept else None
+    found: dict[str, Node] = {}
+    for leaf in (last, *map(transcript.nodes.get, pack.entries)):
+        if leaf and leaf.type == "message":
+            unseen = takewhile(lambda node: node.id not in found, transcript.lineage(leaf))
+            found |= {node.id: node for node in unseen}
+    return sorted(found.values(), key=lambda node: node.position)
+
+
+async def _counts(transcript: Transcript, nodes: Sequence[Node], tokenizer: Tokenizer) -> dict[str, int]:
+    async def count(some: Sequence[Node]) -> dict[str, int]:
+        span = await records(transcript, some)
+        return await asyncio.to_thread(lambda: {each.id: tokenizer.message(each.message) for each in span})
+
+    counts: dict[str, int] = {}
+    for start in range(0, len(nodes), _MESSAGES_AT_ONCE):
+        counts |= await count(nodes[start : start + _MESSAGES_AT_ONCE])
+    return counts
+
+
+def _fields(pack: Pack, packed: Mapping[str, int], packer: Packer) -> tuple[FieldTokens, ...]:
+    sources = {field: {item.entry for item in pack.items(field)} for field in FIELDS if field != "summaries"}
+    sources["summaries"] = set(packed).difference(*sources.values())
+    after = packer.field_tokens(pack.holding("user_words", ()))
+    after["user_words"] = packer.field_tokens(pack)["user_words"]
+    return tuple(
+        FieldTokens(field, len(pack.items(field)), _sum(packed, sources[field]), after[field])
+        for field in FIELDS
+    )
+
+
+async def _cost(transcript: Transcript, nodes: Sequence[Node], kind: str) -> Usage:
+    total = Usage()
+    for node in nodes:
+        if node.type == kind:
+            entries = await transcript.read([node], BaseEntry, keep=False)
+            total = sum((getattr(entry, "usage", Usage()) for entry in entries), total)
+    return total
+
+
+async def _input_saved(transcript: Transcript, nodes: Sequence[Node], tokenizer: Tokenizer) -> int:
+    """Left alone, a view is the one before it and the messages since. What it lacks of that stays hidden."""
+    hidden: dict[str, int] = {}
+    saved, last_change = 0.0, -1
+    for node in nodes:
+        if node.first_kept_entry_id or node.type in ("prune", "injection"):
+            last_change = node.position
+        if node.turn is None:
+            continue
+        before, since = _previous_turn(transcript, node)
+        hidden[node.id] = hidden[before.id] if before else 0
+        if before and before.turn and before.position < last_change:
+            grown = sum((await _counts(transcript, since, tokenizer)).values())
+            hidden[node.id] += before.turn.counted + grown - node.turn.counted
+        seen = Anchor(node.turn.counted, node.turn.usage.input)
+        saved += hidden[node.id] * (bounded(seen.reported / seen.counted) if seen.credible else 1)
+    return round(saved)
+
+
+def _previous_turn(transcript: Transcript, reply: Node) -> tuple[Node | None, list[Node]]:
+    """The reply before this one, and the messages from it up to this one."""
+    since: list[Node] = []
+    for node in transcript.lineage(transcript.parent(reply)):
+        since.append(node)
+        if node.turn:
+            return node, since
+    return None, []
+
+
+def _sum(counts: Mapping[str, int], entries: Iterable[str]) -> int:
+    return sum(counts.get(entry, 0) for entry in entries)

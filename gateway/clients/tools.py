@@ -91,7 +91,8 @@ _PATCH_FILE = (
     r"(?m)^\*\*\* (Add|Update|Delete) File: (.+)\n?(?:\*\*\* Move to: (.+)\n?)?((?:[-+ @].*\n?|\n)*+)"
 )
 _JS_STRING = r"""(?s)(\bcmd["']?\s*:\s*)?("(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`)"""
-_HEREDOC = r"""(?s)<<-?\s*["']?(\w+)["']?([^\n]*).*?(?:\n\s*\1\b|\Z)"""
+_SEARCH = r"\b(?:grep|rg) "
+_HEREDOC = r"""(?s)<<-?\s*["']?(\w+)["']?([^\n]*).*?(?:\n[ \t]*\1\b|\Z)"""
 
 
 @cache
@@ -165,6 +166,8 @@ class _Use:
         return self.text("todos" if self.kind == "todos" else "content") if self.kind else ""
 
     def failed(self) -> bool:
+        if self.kind == "shell" and _find("silent", self.output) and re.search(_SEARCH, self.command()):
+            return False
         if self.flagged or self.refused:
             return True
         if self.kind in ("shell", "script", "patch") and _find("exit", self.output):
@@ -238,7 +241,9 @@ class _Use:
             body = re.sub(_known().results["closing"], "", self.output[opening.end() :].rstrip())
             yield from _paired_answers(body, list(asked.values()))
         elif isinstance(answers := _object(self.output).get("answers"), dict):
-            yield from (Said(_plain(_values(answer)), asked.get(key) or key) for key, answer in answers.items())
+            yield from (
+                Said(_plain(_values(answer)), asked.get(key) or key) for key, answer in answers.items()
+            )
         elif tagged := _find("tagged", self.output):
             yield Said(tagged["text"].strip(), self.text_of("question", "response", "result"))
         elif self.name.lower() not in _known().kinds["question"]:
@@ -298,9 +303,13 @@ def _patch_touches(patch: str) -> Iterator[Touch]:
 
 def _strings(script: str) -> Iterator[tuple[bool, str]]:
     """The string literals of a JavaScript program, and whether each is a shell command."""
-    escapes = {"n": "\n", "t": "\t", "r": "\r"}
     for label, literal in re.findall(_JS_STRING, script):
-        yield bool(label), re.sub(r"(?s)\\(.)", lambda match: escapes.get(match[1], match[1]), literal[1:-1])
+        yield bool(label), re.sub(r"(?s)\\(u[\da-fA-F]{4}|.)", _unescaped, literal[1:-1])
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    code = escape[1]
+    return chr(int(code[1:], 16)) if code[1:] else {"n": "\n", "t": "\t", "r": "\r"}.get(code, code)
 
 
 def _shell_touches(script: str) -> Iterator[Touch]:
@@ -339,9 +348,13 @@ def _operands(words: list[str]) -> list[tuple[str, Action]]:
         case "sed", _ if len(names) > 1:
             return [(names[-1], "edited" if any(word.startswith("-i") for word in words) else "read")]
         case "mv", _ if len(names) == 2:
-            return [(names[0], "deleted"), (names[1], "edited")]
+            return [(names[0], "deleted"), (_destination(*names), "edited")]
     actions: dict[str, Action] = {"cat": "read", "tee": "written", "rm": "deleted"}
     return [(name, actions[words[0]]) for name in names if words[0] in actions]
+
+
+def _destination(source: str, target: str) -> str:
+    return target + posixpath.basename(source) if target.endswith("/") else target
 
 
 def _object(text: str) -> dict[str, Any]:

@@ -52,10 +52,12 @@ def _mailbox(address: str) -> bool:
 
 
 _PASSWORD = r"(?i:pass(?:word|wd|phrase)|密码|口令)"
-_KEY = r"(?i:(?:api|access|secret|private|auth|license)[ _-]?key|secret|token|credentials?|密钥|秘钥|令牌)"
+_KEY = r"(?i:(?:api|access|secret|private|auth|license|my)[ _-]?key|secret|token|credentials?|密钥|秘钥|令牌)"
 _IS = r"""["']?[ \t]{0,3}(?:[:=：是为]|is\b:?)[ \t]{0,3}"""
 _VALUE = r"[!#-&(*+\--:<-\[^_a-~]"
-_ALONE = r"(?<![\w./#=+-])"
+_START = r"(?:(?<![\w-])|(?<=\\[nt]))"
+"""In JSON or a string literal, a line may start right after the letter of an escape."""
+_ALONE = r"(?:(?<![\w./\\#+-])|(?<=\\[nt]))"
 _ENDS = r"(?![\w/-]|\.\w)"
 
 _DETECTORS = {
@@ -68,13 +70,13 @@ _DETECTORS = {
         ),
         _Detector(
             "key",
-            r"(?<![\w/-])(?P<it>(?:[sr]k|gsk|xai|hf|npm|pypi|glpat|gh[pousr]|github_pat|xox[a-z]|whsec)"
+            rf"{_START}(?P<it>(?:[sr]k|gsk|xai|hf|npm|pypi|glpat|gh[pousr]|github_pat|xox[a-z]|whsec)"
             r"[_-][\w-]{16,}+)(?!/|\.[a-z]{1,4}\b)",
             lambda key: bool(re.search(r"[A-Z\d]|[a-z]{16}", key)),
         ),
         _Detector(
             "key",
-            r"(?<![\w-])(?P<it>A[KS]IA[A-Z\d]{16}\b|AIza[\w-]{30,}|LTAI\w{12,}|\d{8,10}:AA[\w-]{30,}"
+            _START + r"(?P<it>A[KS]IA[A-Z\d]{16}\b|AIza[\w-]{30,}|LTAI\w{12,}|\d{8,10}:AA[\w-]{30,}"
             r"|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)",
         ),
         _Detector("key", r"\bBearer (?P<it>[\w.~+/=-]{12,})", lambda key: bool(re.search(r"\d", key))),
@@ -91,7 +93,8 @@ _DETECTORS = {
     "pii": (
         _Detector(
             "email",
-            r"(?<![\w.%+/-])(?P<it>[\w.%+-]{1,64}+@(?:[A-Za-z\d-]{1,63}+\.){1,6}[A-Za-z]{2,24})(?![\w/-]|:[\w~/])",
+            r"(?:(?<![\w.%+/\\-])|(?<=\\[nt]))"
+            r"(?P<it>[\w.%+-]{1,64}+@(?:[A-Za-z\d-]{1,63}+\.){1,6}[A-Za-z]{2,24})(?![\w/-]|:[\w~/])",
             _mailbox,
         ),
         _Detector("id number", rf"{_ALONE}(?P<it>\d{{6}}(?:19|20)\d{{9}}[\dXx]){_ENDS}", _resident_id),
@@ -104,12 +107,14 @@ _DETECTORS = {
         ),
         _Detector(
             "phone",
-            rf"{_ALONE}(?P<it>(?:1-)?(?:\(\d{{3}}\) ?\d{{3}}[ -]|[2-9]\d\d-\d{{3}}-|[2-9]\d\d\.\d{{3}}\.)\d{{4}}"
+            rf"{_ALONE}(?P<it>(?:1-)?"
+            r"(?:\(\d{3}\) ?\d{3}[ -]|[2-9]\d\d-\d{3}-|[2-9]\d\d\.\d{3}\.)\d{4}"
             rf"|1[3-9]\d[ -]?\d{{4}}[ -]?\d{{4}}|0\d{{2,3}}-\d{{7,8}}){_ENDS}",
         ),
         _Detector(
             "phone",
-            r"(?i:\b(?:phone|mobile|tel|cell|call me|whatsapp)\b|电话|手机)(?i:[ :：=\"是为号码]|number|is|at|on){0,8}"
+            r"(?i:\b(?:phone|mobile|tel|cell|call me|whatsapp)\b|电话|手机)"
+            r"(?i:[ :：=\"是为号码]|number|is|at|on){0,8}"
             rf"(?P<it>\(?\d[\d ()-]{{5,18}}\d){_ENDS}",
             _dialable,
         ),

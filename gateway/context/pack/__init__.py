@@ -1,8 +1,9 @@
 """The memory pack: what stands in for the history before a cut. No I/O.
 
 Code keeps the facts, and a model only adds to them. A span is read as events (`events`), which the `ledger`
-enters. A model reads the same span without its bulk (`stripping`, `summariser`) and makes `proposals`, which are
-held to the transcript. The result is made to fit (`fitting`), passes the `checks`, and is printed (`rendering`).
+enters. A model reads the same span without its bulk (`stripping`, `summariser`) and makes `proposals`,
+which are held to the transcript. The result is made to fit (`fitting`), passes the `checks`, and is printed
+(`rendering`).
 """
 
 from gateway.context.pack.checks import Check, Difference, check, differences

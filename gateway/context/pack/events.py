@@ -109,7 +109,7 @@ class Reader:
             if text := message.text.strip():
                 yield Replied(record, text, final=not message.calls)
             return
-        if clients.is_summary(message):
+        if clients.is_summary(message) and message.text:
             yield Recapped(record, message.text)
         if text := clients.user_words(message):
             yield Spoke(record, Words(self.clean(text, record.id), entry=record.id))

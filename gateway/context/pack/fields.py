@@ -14,6 +14,7 @@ from gateway.context.pack.text import ends, fingerprint, head
 from gateway.settings.policy import PackField, SummaryKind
 
 FIELDS: tuple[PackField, ...] = get_args(PackField)
+Finder = Literal["code", "model"]
 
 
 class Item(Struct, frozen=True, kw_only=True):
@@ -63,6 +64,7 @@ class Constraint(Quote, frozen=True):
     """One whole sentence of the user's. `retired_by` holds the later words that took it back."""
 
     number: int
+    found_by: Finder = "code"
     retired_by: Quote | None = None
 
     @property
@@ -156,7 +158,7 @@ class Contract(Item, frozen=True):
 
 
 class Failure(Identified, frozen=True):
-    """`resolved` is the summariser's word that the cause is gone, so the item may leave when room is short."""
+    """`resolved` is the summariser's word that the cause is gone, so the item may leave for room."""
 
     command: str
     result: str

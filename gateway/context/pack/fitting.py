@@ -1,48 +1,40 @@
-"""Making a pack fit: first the policy's budgets, which yield to `must_keep`, then the window, which does not.
+"""Making a pack fit: first the budgets, which yield to `must_keep`, then the window, which does not.
 
-Each squeeze is a list of moves from the least loss to the greatest, of which the shortest run that fits is made.
+The notes are all fields but the user's words. They are measured as if the words had already left, so that
+their budget holds either way.
 """
 
 import logging
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from itertools import accumulate
+from functools import partial, reduce
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from gateway.context.pack import language
-from gateway.context.pack.fields import FIELDS, Constraint, Departure, Gap, Item, Pack
+from gateway.context.pack import moves
+from gateway.context.pack.fields import Pack
 from gateway.context.pack.rendering import alone, render, wrapped
-from gateway.context.pack.text import Count, size_of
+from gateway.context.pack.text import Count
 from gateway.settings.policy import PackField, Policy
 
 log = logging.getLogger(__name__)
 
-Move = tuple[int, Item | None]
-"""The item at this place becomes a shorter one, or leaves."""
+Fits = Callable[[Pack], bool]
 
-_SIZES = (1200, 800, 500, 320, 200, 120, 70)
-_PASTE_CHARACTERS = 2000
-_PASTE_SIZES = (32_000, 16_000, 8000, 4000, 2000, 1000, 500)
-_FRESH = 4
 _WORDS_SHARE = 0.65
-_OPENING_BYTES_PER_TOKEN = 1.5
-"""People set out their terms first, so about a third of the room for words is held for the opening."""
-_NOTES: tuple[PackField, ...] = tuple(field for field in FIELDS if field != "user_words")
-_GIVES_WAY: tuple[PackField, ...] = (
+_SUGGESTED_RULES_SHARE = 0.12
+"""Of the limit. A model that takes every sentence for a rule must not push out what code has found."""
+_POINTER = 40
+
+_LESSER: tuple[PackField, ...] = (
     "summaries",
     "failed_attempts",
     "interface_contracts",
     "decisions",
     "agreements",
-    "artifact_refs",
-    "user_words",
-    "todo_state",
-    "task_goal",
-    "hard_constraints",
 )
+_NOTES: tuple[PackField, ...] = (*_LESSER, "artifact_refs", "todo_state", "task_goal", "hard_constraints")
+"""In the order in which they give way."""
 
 
 class Budget(Struct, frozen=True):
@@ -53,153 +45,102 @@ class Budget(Struct, frozen=True):
 
 
 class Fitter:
-    def __init__(self, policy: Policy, count: Count) -> None:
+    def __init__(self, policy: Policy, count: Count, budget: Budget) -> None:
         self._policy, self._count = policy, count
+        self._total, self._limit = policy.budget.total_memory_tokens, budget.limit
+        self._words = min(budget.words, int(budget.limit * _WORDS_SHARE))
 
-    def fit(self, pack: Pack, budget: Budget) -> Pack:
-        pack = self._fit_words(pack, min(budget.words, int(budget.limit * _WORDS_SHARE)))
-        total = self._policy.budget.total_memory_tokens
-        beside_words = budget.limit - self._count(render(pack)) + self._notes_cost(pack)
-        pack = self._fit_notes(pack, min(total, beside_words))
-        pack = self._force(pack, budget.limit)
-        if (cost := self._notes_cost(pack)) > total:
+    def fit(self, pack: Pack) -> Pack:
+        pack = self._fit_window(self._fit_notes(self._fit_words(pack)))
+        if (cost := self._notes_cost(pack)) > self._total:
             log.warning(
                 "The memory pack's must_keep items take %d tokens, over its budget of %d. "
                 "Raise budget.total_memory_tokens in compaction.policy, or keep fewer fields.",
                 cost,
-                total,
+                self._total,
             )
         return pack
 
-    def _notes_cost(self, pack: Pack) -> int:
-        return self._count(render(replace(pack, user_words=())))
+    def _fit_words(self, pack: Pack) -> Pack:
+        """Pastes shrink to the words' own budget. Before a message leaves, it borrows from the notes'."""
 
-    def _cost(self, pack: Pack, field: PackField) -> int:
-        return self._count(alone(field, pack.items(field)))
-
-    def _within(self, field: PackField, room: int, pack: Pack) -> bool:
-        return self._cost(pack, field) <= room
-
-    def _fit_words(self, pack: Pack, room: int) -> Pack:
         def fits(pack: Pack) -> bool:
-            return self._count("\n".join(words.text for words in pack.user_words)) <= room
+            return self._count("\n".join(words.text for words in pack.user_words)) <= self._words
 
-        return pack if fits(pack) else self._squeeze(pack, "user_words", _word_moves(pack, room), fits)
+        def fits_on_loan(pack: Pack) -> bool:
+            return fits(pack) or self._within(min(self._words + self._total, self._limit), pack)
 
-    def _fit_notes(self, pack: Pack, total: int) -> Pack:
-        """Each field is cut to its share. What one cannot give up, the others give in their turn."""
-        if self._notes_cost(pack) <= total:
+        pack = self._squeeze(pack, "user_words", moves.shortening_pastes(pack), fits)
+        if fits_on_loan(pack):
             return pack
-        needs = {field: self._cost(pack, field) for field in _NOTES}
-        for field, share in self._shares(needs, total - self._count(wrapped(pack, ""))).items():
-            pack = self._trim(pack, field, partial(self._within, field, share))
-        for field in _GIVES_WAY:
-            if field in needs:
-                pack = self._trim(pack, field, lambda p: self._notes_cost(p) <= total)
+        return self._squeeze(pack, "user_words", moves.evicting_words(pack, self._words), fits_on_loan)
+
+    def _fit_notes(self, pack: Pack) -> Pack:
+        """Each field is cut to its share. What one cannot give up, the others give in their turn."""
+        cost = self._notes_cost(pack)
+        room = min(self._total, self._limit - self._count(render(pack)) + cost)
+        if cost <= room:
+            return pack
+        for field, share in self._shares(pack, _NOTES, room - self._count(wrapped(pack, ""))).items():
+            pack = self._trim(pack, field, partial(self._field_within, field, share))
+        for field in _NOTES:
+            pack = self._trim(pack, field, lambda pack: self._notes_cost(pack) <= room)
         return pack
 
-    def _shares(self, needs: Mapping[PackField, int], total: int) -> dict[PackField, int]:
-        """Shares in proportion to the budgets. What a field leaves goes to the others, and last to summaries."""
+    def _fit_window(self, pack: Pack) -> Pack:
+        """The lesser fields share what the others leave. If that is nothing, the others give way in turn."""
+        fits = partial(self._within, self._limit)
+        if fits(pack):
+            return pack
+        greater = reduce(lambda pack, field: pack.holding(field, ()), _LESSER, pack)
+        room = max(self._limit - self._count(render(greater)) - _POINTER, 0)
+        for field, share in self._shares(pack, _LESSER, room).items():
+            pack = self._evict(pack, field, partial(self._field_within, field, share))
+        for field in _LESSER:
+            pack = self._evict(pack, field, fits)
+        suggested = moves.evicting_suggested_rules(pack)
+        pack = self._squeeze(pack, "hard_constraints", suggested, lambda p: fits(p) or self._few_suggested(p))
+        pack = self._evict(pack, "artifact_refs", fits)
+        pack = self._squeeze(pack, "user_words", moves.evicting_words(pack, self._words), fits)
+        for field in _NOTES:
+            pack = self._evict(pack, field, fits)
+        return pack
+
+    def _shares(self, pack: Pack, fields: Sequence[PackField], room: int) -> Mapping[PackField, int]:
+        """Shares in proportion to the budgets. What one leaves goes to the others, and last to summaries."""
         weight = self._policy.budget.weight
-        story = min(needs["summaries"], int(total * weight("summaries") / sum(map(weight, needs))))
-        waiting = sorted(
-            needs.keys() - {"summaries"}, key=lambda field: (needs[field] / weight(field), field)
-        )
+        needs = {field: self._count(alone(field, pack.items(field))) for field in fields}
+        story = min(needs.pop("summaries"), int(room * weight("summaries") / sum(map(weight, fields))))
+        waiting = sorted(needs, key=lambda field: needs[field] / weight(field))
         shares: dict[PackField, int] = {}
-        left = total - story
+        left = room - story
         for at, field in enumerate(waiting):
             shares[field] = min(needs[field], int(left * weight(field) / sum(map(weight, waiting[at:]))))
             left -= shares[field]
         return shares | {"summaries": story + left}
 
-    def _trim(self, pack: Pack, field: PackField, fits: Callable[[Pack], bool]) -> Pack:
-        return self._squeeze(pack, field, _note_moves(pack.items(field), field, self._policy), fits)
+    def _trim(self, pack: Pack, field: PackField, fits: Fits) -> Pack:
+        return self._squeeze(pack, field, moves.trimming(pack, field, kept=self._policy.keeps(field)), fits)
 
-    def _force(self, pack: Pack, limit: int) -> Pack:
-        def fits(pack: Pack) -> bool:
-            return self._count(render(pack)) <= limit
+    def _evict(self, pack: Pack, field: PackField, fits: Fits) -> Pack:
+        return self._squeeze(pack, field, moves.evicting(pack, field), fits)
 
-        for field in _GIVES_WAY:
-            if fits(pack):
-                break
-            moves = (
-                _word_moves(pack, limit // 2)
-                if field == "user_words"
-                else _evictions(pack.items(field), field)
-            )
-            pack = self._squeeze(pack, field, moves, fits)
-        return pack
-
-    def _squeeze(
-        self, pack: Pack, field: PackField, moves: Sequence[Move], fits: Callable[[Pack], bool]
-    ) -> Pack:
-        if not moves or fits(pack):
+    def _squeeze(self, pack: Pack, field: PackField, steps: Sequence[moves.Move], fits: Fits) -> Pack:
+        """The pack after the shortest run of `steps` that `fits`, or after all of them."""
+        if not steps or fits(pack):
             return pack
-        kept = field == "user_words" or self._policy.keeps(field)
-        needed = bisect_left(
-            range(len(moves)), True, key=lambda n: fits(_moved(pack, field, moves[:n], kept))
-        )
-        return _moved(pack, field, moves[:needed], kept)
+        after = partial(moves.moved, pack, field, kept=field == "user_words" or self._policy.keeps(field))
+        return after(steps[: bisect_left(range(len(steps)), True, key=lambda n: fits(after(steps[:n])))])
 
+    def _notes_cost(self, pack: Pack) -> int:
+        return self._count(render(pack.holding("user_words", ())))
 
-def _moved(pack: Pack, field: PackField, moves: Sequence[Move], kept: bool) -> Pack:
-    """If the field is `kept`, an essential item that leaves is put on record and pointed to."""
-    before = pack.items(field)
-    after = dict[int, Item | None](enumerate(before)) | dict(moves)
-    pack = pack.holding(field, filter(None, after.values()))
-    lost = [item for at, item in enumerate(before) if kept and item.essential and after[at] is None]
-    if not lost:
-        return pack
-    gaps = {gap.field: gap for gap in pack.left_out}
-    gap = gaps.get(field, Gap(field, 0, lost[0].entry, ""))
-    gaps[field] = replace(gap, count=gap.count + len(lost), last=lost[-1].entry)
-    departed = (*pack.departed, *(Departure(field, item.key, "no_room") for item in lost))
-    return replace(pack, left_out=tuple(gaps.values()), departed=departed)
+    def _within(self, room: int, pack: Pack) -> bool:
+        return self._count(render(pack)) <= room
 
+    def _field_within(self, field: PackField, room: int, pack: Pack) -> bool:
+        return self._count(alone(field, pack.items(field))) <= room
 
-def _note_moves(items: Sequence[Item], field: PackField, policy: Policy) -> list[Move]:
-    """Old spare items shrink and leave, then fresh ones, and then the essential ones shrink."""
-    kept = policy.keeps(field)
-    essential = [
-        at for at, item in enumerate(items) if (kept and item.essential) or (field, at) == ("task_goal", 0)
-    ]
-    spare = sorted(set(range(len(items))) - set(essential))
-    moves: list[Move] = []
-    for group in (spare[:-_FRESH], spare[-_FRESH:]):
-        moves += _shrinking(items, group, _SIZES[:-1]) + [(at, None) for at in group]
-    return moves + _shrinking(items, essential, _SIZES)
-
-
-def _shrinking(items: Sequence[Item], places: Sequence[int], sizes: Sequence[int]) -> list[Move]:
-    return [(at, less) for size in sizes for at in places if (less := items[at].shrunk(size)) != items[at]]
-
-
-def _evictions(items: Sequence[Item], field: PackField) -> list[Move]:
-    """The oldest first, but rules that were taken back before those in force, and never the request."""
-    places = range(field == "task_goal", len(items))
-    return [(at, None) for at in sorted(places, key=lambda at: not _retired(items[at]))]
-
-
-def _retired(item: Item) -> bool:
-    return isinstance(item, Constraint) and item.retired_by is not None
-
-
-def _word_moves(pack: Pack, room: int) -> list[Move]:
-    """Pastes shrink. Then messages leave, those least likely to hold a standing instruction first."""
-    said = pack.user_words
-    pastes = [at for at, words in enumerate(said) if words.shortened or len(words.text) > _PASTE_CHARACTERS]
-    reach = accumulate(min(size_of(words.text), _PASTE_CHARACTERS) for words in said)
-    opening = sum(size <= room * _OPENING_BYTES_PER_TOKEN for size in reach)
-    rules = {rule.text for rule in pack.hard_constraints}
-
-    def worth(at: int) -> tuple[int, int]:
-        words = said[at]
-        if words.text in rules or (language.is_small_talk(words.text) and not words.about):
-            return 0, at
-        if at < opening:
-            return 4, -at
-        if at >= len(said) - _FRESH:
-            return 3, at
-        return 2 if words.about or language.sounds_lasting(words.text) else 1, at
-
-    return _shrinking(said, pastes, _PASTE_SIZES) + [(at, None) for at in sorted(range(len(said)), key=worth)]
+    def _few_suggested(self, pack: Pack) -> bool:
+        suggested = tuple(rule for rule in pack.hard_constraints if rule.found_by == "model")
+        return self._count(alone("hard_constraints", suggested)) <= self._limit * _SUGGESTED_RULES_SHARE

@@ -1,6 +1,6 @@
 """What code can tell from a person's words alone, in English and Chinese.
 
-A miss costs little, because the words stay in the pack and the summariser may quote what these cues pass over.
+A miss costs little: the words stay in the pack, and the summariser may quote what these cues pass over.
 """
 
 import re
@@ -14,34 +14,41 @@ _RULES_PER_MESSAGE = 4000
 """In bytes. A pasted standard says "must" hundreds of times, and none of them is the user's rule."""
 
 _BULLET = r"[ \t]{0,8}(?:[-*•] +|\d{1,3}(?:[.)] +|、))"
-_NOT_PROSE = (
-    r"(?ms)^ {0,8}```.*?(?:^ {0,8}```|\Z)|^[ \t]{0,40}(?:>|//|/\*|\* @|\$ |\d+[→\t])[^\n]*|^[^\n]*[{}];?$"
-)
+_NOT_PROSE = r"""(?msx)
+    ^\ {0,8}```.*?(?:^\ {0,8}```|\Z)
+  | ^[ \t]{0,40}(?:>|//|/\*|\*\ @|\$\ |\d+[→\t])[^\n]*
+  | ^[^\n]*(?:\{|\);)\r?$"""
 _SENTENCE_END = r"(?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)(?<!\bvs\.)(?<!\betc\.)\s+|(?<=[。！？])(?![”」）])"
 _OPENING = r"(?:^|[,;:(—–-] ?|\b(?:and|but|so|please|pls|also|just|you|we|should|to) )\W{0,3}"
-_BAN = r"(?i)\b(?:never|not|no|avoid|forbidden|off.limits)\b|n['’]?t\b|不|别|禁|勿|避免"
+_BAN = r"(?i)\b(?:never|not|no|dont|avoid|forbidden|off.limits)\b|n['’]t\b|不|别|禁|勿|避免"
 _RULE = rf"""(?ix)
     \b(?:must(?:n['’]t)?|shall|forbidden|prohibited|mandatory|off.limits|not\ (?:allowed|permitted)
       |from\ now\ on|going\ forward|at\ all\ times|under\ no\ circumstances|no\ matter\ what|make\ sure
-      |stick\ (?:to|with)|should(?:\ not|n['’]t)\ (?:be|use|touch|change)|(?:is|are)\ (?:always|never|read.only)
+      |stick\ (?:to|with)|should(?:\ not|n['’]t)\ (?:be|use|touch|change)
+      |(?:is|are)\ (?:always|never|read.only)
       |(?:rule|constraint|requirement|important|remember)s?(?:\ ?\w{{0,2}}\d+)?(?=\ ?:)
       |i\ (?:prefer|(?:do\ not|don['’]?t|never|only)\ want))\b
   | (?-x:{_OPENING})(?:never(?!\ ?mind)|always|avoid|ensure|only\ (?:use|ever|touch|edit|change|run|write)
       |use\ only|(?:do\ not|don['’]?t)(?!\ (?:know|think|see|understand|worry|get|have)))\b
-  | ^(?:no\ (?!worries|problem|idea|luck|thanks|that|it|i\b|the\b|we\b|you\b)\w|leave\ .{{1,60}}\ (?:alone|untouched))
-  | 必须|务必|(?<!要)不要(?!紧)|不得(?!不)|不许|不准(?!确)|不允许|不可以|不能(?:改|动|用|删|超|修改|使用|提交|引入)
-  | 禁止|严禁|切勿|请勿|绝不|千万|(?:^|[，：请也都])别(?![的人名])|一律|始终|永远|只能|只许|只用|统一(?:用|使用)
+  | ^no\ (?!worries|problem|idea|luck|thanks|that|(?:it|i|the|we|you)\b)\w
+  | ^leave\ .{{1,60}}\ (?:alone|untouched)
+  | 必须|务必|(?<!要)不要(?!紧)|不得(?!不)|不许|不准(?!确)|不允许|不可以
+  | 不能(?:改|动|用|删|超|修改|使用|提交|引入)|(?:^|[，：请也都])别(?![的人名])
+  | 禁止|严禁|切勿|请勿|绝不|千万|一律|始终|永远|只能|只许|只用|统一(?:用|使用)
   | 约束|(?:规则|要求)[:：]|今后|以后都|从现在(?:起|开始)|记住|确保|避免"""
 _RULES_HEADING = r"(?i)\b(?:rules|constraints|requirements|conventions|guidelines)\b|约束|规则|要求|规范"
 _PREFERENCE = r"""(?ix)
     \b(?:should|keep|prefer\w*|only|every|whenever|each\ time|by\ default|convention|policy|instead\ of|rather
-      |at\ (?:most|least)|limit|stays?|belongs?|our|my|we\ (?:use|are|run|deploy)|i(?:['’]m|\ am|\ like|\ hate)
+      |at\ (?:most|least)|limit|stays?|belongs?|our|my|we\ (?:use|are|run|deploy)
+      |i(?:['’]m|\ am|\ like|\ hate)
       |reply|answer|respond|before\ you|without)\b | ^(?:please\ )?(?:use|all|call\ me)\b
-  | 保持|默认|每次|每个|所有|优先|尽量|应该|习惯|喜欢|我们|我是|最多|至少|不超过|以内|回复|回答|之前先|[请都]用"""
+  | 保持|默认|每次|每个|所有|优先|尽量|应该|习惯|喜欢|我们|我是
+  | 最多|至少|不超过|以内|回复|回答|之前先|[请都]用"""
 _QUESTION = r"(?:[?？]|[吗呢][。]?)\W{0,3}$"
 _REQUEST = r"(?i)^(?:can|could|would|will) you\b|^(?:能不能|可以|能否)"
 _RETRACTION = r"""(?ix)
-    (?<!n't\ )(?<!not\ )(?<!never\ )\b(?:(?:forget|ignore|disregard|scratch|drop|lift|remove|cancel)\ (?:about\ )?
+    (?<!n't\ )(?<!not\ )(?<!never\ )
+    \b(?:(?:forget|ignore|disregard|scratch|drop|lift|remove|cancel)\ (?:about\ )?
       (?:what\ i\ said|(?:the|that|my)\ (?:[\w-]+\ ){0,4}(?:rule|constraint|restriction|instruction|ban)))\b
   | \b(?:never\ ?mind|i\ take\ (?:it\ |that\ )?back|no\ longer\ (?:appl\w+|need\w*|required|have\ to|holds))\b
   | (?<![不别要得])(?:取消|撤销|撤回|收回|去掉).{0,30}(?:约束|规则|限制|要求|的话)

@@ -1,6 +1,6 @@
 """A pack while it is being brought up to date: first by the evidence, then by proposals.
 
-Items leave only through `_supersede`, which leaves a record for the checks.
+An essential item leaves only through `_supersede`, which leaves a record for the checks.
 """
 
 from collections.abc import Container, Iterable, Sequence
@@ -17,6 +17,7 @@ from gateway.context.pack.fields import (
     Constraint,
     Departure,
     Failure,
+    Finder,
     Item,
     Pack,
     Quote,
@@ -31,6 +32,8 @@ from gateway.settings.policy import PackField
 ItemT = TypeVar("ItemT", bound=Item)
 
 _GOAL = 1200
+_GOAL_CHANGES = 5
+_SUGGESTED_TODOS = 25
 _PLAN = 4000
 _RECAP = 4000
 _LAST_REPLY = 1200
@@ -66,10 +69,9 @@ class Ledger:
         self._last_reply: Replied | None = None
 
     def pack(self) -> Pack:
-        goals = list(self._goals.values())
         return replace(
             self._start,
-            task_goal=(*goals[:1], *sorted(goals[1:], key=lambda goal: goal.timestamp)),
+            task_goal=tuple(self._goals.values()),
             hard_constraints=tuple(self._rules.values()),
             agreements=tuple(self._agreements.values()),
             decisions=tuple(self._decisions.values()),
@@ -107,10 +109,10 @@ class Ledger:
 
     def accept(self, proposal: Proposal) -> None:
         for goal in proposal.goals:
-            self._goals.setdefault(goal.key, goal)
+            self._aim(goal)
         for rule in proposal.constraints:
             if fingerprint(rule.text) not in self._rules and not language.retracts(rule.text):
-                self._lay_down(rule)
+                self._lay_down(rule, "model")
         for retirement in proposal.retirements:
             self._retire(retirement.constraint, retirement.by)
         for ruling in proposal.rulings:
@@ -134,9 +136,7 @@ class Ledger:
         if not words.about:
             self._settle_offer(language.approves(words.text))
             if language.changes_goal(words.text) or not (self._goals or language.is_small_talk(words.text)):
-                self._goals.setdefault(
-                    words.entry, Quote(ends(words.text, _GOAL), timestamp, entry=words.entry)
-                )
+                self._aim(Quote(ends(words.text, _GOAL), timestamp, entry=words.entry))
         rules = set(language.rules(words.text))
         for sentence in language.sentences(words.text):
             quote = Quote(sentence, timestamp, entry=words.entry)
@@ -144,16 +144,25 @@ class Ledger:
             if rule := language.taken_back(sentence, standing):
                 self._retire(rule, quote)
             elif sentence in rules and not language.retracts(sentence):
-                self._lay_down(quote)
+                self._lay_down(quote, "code")
 
-    def _lay_down(self, quote: Quote) -> None:
-        """Saying a rule again changes nothing, unless it had been taken back."""
+    def _aim(self, goal: Quote) -> None:
+        """The first request stays for good. The oldest change to it is superseded by enough later ones."""
+        if all(goal.entry != known.entry and goal.text != known.text for known in self._goals.values()):
+            request, *changes = *self._goals.values(), goal
+            changes.sort(key=lambda change: change.timestamp)
+            self._goals = _by_key((request, *changes))
+            for old in changes[:-_GOAL_CHANGES]:
+                self._supersede("task_goal", self._goals, old.key)
+
+    def _lay_down(self, quote: Quote, found_by: Finder) -> None:
+        """Saying a rule again changes nothing, unless it had been taken back before then."""
         known = self._rules.get(fingerprint(quote.text))
-        if known is None or known.retired_by:
+        if known is None or (known.retired_by and known.retired_by.timestamp <= quote.timestamp):
             number = (
                 known.number if known else max((rule.number for rule in self._rules.values()), default=0) + 1
             )
-            rule = Constraint(quote.text, quote.timestamp, number, entry=quote.entry)
+            rule = Constraint(quote.text, quote.timestamp, number, found_by, entry=quote.entry)
             self._rules[rule.key] = rule
 
     def _retire(self, text: str, by: Quote) -> None:
@@ -258,5 +267,8 @@ class Ledger:
             return
         for todo in todos:
             known = self._todos.get(todo.key, todo)
-            if known.source == "model" and known.content:
+            room = (
+                todo.key in self._todos or sum(t.essential for t in self._todos.values()) < _SUGGESTED_TODOS
+            )
+            if known.source == "model" and known.content and room:
                 self._todos[todo.key] = replace(known, status=todo.status, blocked_by=todo.blocked_by)

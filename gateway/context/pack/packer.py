@@ -66,14 +66,16 @@ class Packer:
             memory_policy_version=self._policy.memory_policy_version,
             memory_pack_version=previous.memory_pack_version + 1,
         )
-        return Fitter(self._policy, self._count).fit(pack, budget)
+        return Fitter(self._policy, self._count, budget).fit(pack)
 
     def render(self, pack: Pack) -> str:
         return rendering.render(pack)
 
     def recite(self, pack: Pack, recent: Span, limit: int) -> str:
-        """The `[Memory Pack vN]` block as of the end of `recent`, or nothing if `limit` is too small for it."""
-        return recitation(Ledger(pack, self._reader).read(recent).pack(), self._count, limit)
+        """The `[Memory Pack vN]` block as of the end of `recent`; nothing if `limit` is too small for it."""
+        current = Ledger(pack, self._reader).read(recent).pack()
+        in_mid_turn = any(record.message.results for record in recent[-1:])
+        return recitation(current, self._count, limit, in_mid_turn=in_mid_turn)
 
     def field_tokens(self, pack: Pack) -> dict[str, int]:
         """What each field takes of the rendered pack. A quote inside a printed message counts there."""

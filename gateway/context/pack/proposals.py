@@ -17,6 +17,7 @@ from gateway.clients.tools import status_of
 from gateway.context.pack import language
 from gateway.context.pack.events import Reader, Spoke
 from gateway.context.pack.fields import Contract, Decision, Pack, Quote, Summary, Todo
+from gateway.context.pack.rendering import prompt
 from gateway.context.pack.stripping import Chunk
 from gateway.context.pack.text import ends, fingerprint, fold, head, one_line, size_of
 from gateway.settings.policy import SummaryKind
@@ -94,7 +95,7 @@ def read_answer(
         constraints=_first(_MOST_CONSTRAINTS, answer.quotes("constraints")),
         retirements=_first(_MOST_ITEMS, answer.retirements(pack)),
         rulings=_first(_MOST_ITEMS, answer.rulings()),
-        todos=_first(_MOST_ITEMS, answer.todos()),
+        todos=_first(_MOST_ITEMS, answer.todos(pack)),
         contracts=_first(_MOST_ITEMS // 2, answer.contracts()),
         explanations=tuple(answer.explanations()),
         summaries=tuple(answer.summaries(kinds)),
@@ -160,14 +161,15 @@ class _Answer:
                 reason, date = self._text(claim.reason), self.times[entry][:10]
                 yield Ruling(Decision(fingerprint(text), text, reason, date, entry=entry), claim.replaces)
 
-    def todos(self) -> Iterator[Todo]:
-        for claim in self._claims("todos"):
-            content = self._text(claim.content)
-            if name := self._text(str(claim.id), 24) or (content and fingerprint(content)):
-                blockers = tuple(self._text(str(blocker), 80) for blocker in claim.blocked_by[:4])
-                yield Todo(
-                    name, status_of(claim.status), content, "model", blockers, entry=self._entry(claim)
-                )
+    def todos(self, pack: Pack) -> Iterator[Todo]:
+        """A new todo is known by its words, because a model numbers its own from 1 every time."""
+        ids = {todo.id: todo.id for todo in pack.todo_state}
+        claims = [(claim, self._text(claim.content)) for claim in self._claims("todos")]
+        ids = {str(claim.id): fingerprint(text) for claim, text in claims if claim.id and text} | ids
+        for claim, text in claims:
+            if name := ids.get(str(claim.id)) or (text and fingerprint(text)):
+                after = tuple(ids.get(str(one)) or self._text(str(one), 80) for one in claim.blocked_by[:4])
+                yield Todo(name, status_of(claim.status), text, "model", after, entry=self._entry(claim))
 
     def contracts(self) -> Iterator[Contract]:
         for claim in self._claims("contracts"):
@@ -184,7 +186,7 @@ class _Answer:
         given = self._document.get("summaries") or self._document.get("summary")
         texts = given if isinstance(given, dict) else {"conversation_history": given}
         for kind in kinds:
-            if isinstance(text := texts.get(kind), str) and text.strip():
+            if isinstance(text := texts.get(kind), str) and text.strip() and not _parroted(text):
                 size = _STORY if kind == "conversation_history" else _ASIDE
                 text = ends(one_line(self._reader.clean(text, self._end)), size)
                 yield Summary(kind, text, self._end, self.times[self._end], entry=self._start)
@@ -208,7 +210,12 @@ class _Answer:
         return claim.entry if claim.entry in self.times else self._end
 
     def _text(self, text: str, size: int = _ITEM) -> str:
-        return head(one_line(self._reader.clean(text, self._end)), size)
+        return "" if _parroted(text) else head(one_line(self._reader.clean(text, self._end)), size)
+
+
+def _parroted(text: str) -> bool:
+    """A weak model may hand back the form that it was asked to fill in."""
+    return len(text) > 20 and any(text in prompt(name) for name in ("summarise", "summary-kinds"))
 
 
 def _quotes(fragment: str, folded_sentence: str) -> bool:

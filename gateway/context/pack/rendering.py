@@ -60,42 +60,35 @@ def wrapped(pack: Pack, body: str) -> str:
 
 def section(pack: Pack, field: PackField) -> str:
     """One field as `render` prints it."""
-    said: dict[str, list[Words]] = {}
-    for words in pack.user_words:
-        said.setdefault(words.entry, []).append(words)
     if field == "user_words":
-        marks = _marks(pack, said)
+        marks = _marks(pack)
         return _listed(field, [_message(words, marks.get(words, [])) for words in pack.user_words])
-    shown = [item for item in pack.items(field) if not _home(item, said)]
-    return _listed(field, [_bullet(item) for item in shown])
+    return alone(field, tuple(item for item in pack.items(field) if not _home(item, pack)))
 
 
 def alone(field: PackField, items: tuple[Item, ...]) -> str:
     """A field as it is printed once the user's messages have left."""
-    return _listed(field, [_bullet(item) for item in items])
+    return _listed(field, [f"- {describe(item)}" for item in items])
 
 
 def _listed(field: PackField, lines: list[str]) -> str:
     return "\n".join((f"\n## {_HEADINGS[field]}", *lines, "")) if lines else ""
 
 
-def _bullet(item: Item) -> str:
-    return f"- {describe(item)}"
-
-
-def _home(item: Item, said: dict[str, list[Words]]) -> Words | None:
+def _home(item: Item, pack: Pack) -> Words | None:
     """The printed message in which a quote can be read. A rule that was taken back is always set apart."""
     if not isinstance(item, Quote) or (isinstance(item, Constraint) and item.retired_by):
         return None
-    parts = [item.text] if isinstance(item, Constraint) else item.text.split("… ")
-    return next((words for words in said.get(item.entry, ()) if all(p in words.text for p in parts)), None)
+    opening, _, close = (item.text, "", "") if isinstance(item, Constraint) else item.text.partition("… ")
+    return next((words for words in pack.user_words if opening in words.text and close in words.text), None)
 
 
-def _marks(pack: Pack, said: dict[str, list[Words]]) -> dict[Words, list[str]]:
+def _marks(pack: Pack) -> dict[Words, list[str]]:
     marks: dict[Words, list[str]] = {}
     for quote in (*pack.task_goal, *pack.hard_constraints):
-        if home := _home(quote, said):
-            marks.setdefault(home, []).append(f"#{quote.number}" if isinstance(quote, Constraint) else "goal")
+        if home := _home(quote, pack):
+            mark = f"#{quote.number}" if isinstance(quote, Constraint) else "goal"
+            marks.setdefault(home, []).append(mark)
     return marks
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.context.pack.events import Acted, Event, Reader, Recapped, Replied, Span, Spoke
 from gateway.context.pack.text import Count, ends, gist, inert, size_of
 
-_KEPT = 0.3
+_KEPT = 0.28
 """The part of a span that is left, unless the talk alone is more."""
 _SIZES = range(60, 8000, 20)
 _LONGEST_TALK = 12_000

@@ -25,6 +25,7 @@ _NOTES_SHARE = 0.25
 _FRAMING = 100
 """Tokens for the request's own words, and for the message framing that a provider adds."""
 _LEAST_ROOM = 200
+_LEAST_NOTES = 800
 _NOTED: tuple[PackField, ...] = (
     "task_goal",
     "hard_constraints",
@@ -79,7 +80,7 @@ class Summariser:
 
     async def _consult(self, pack: Pack, chunk: Chunk, ask: Asker) -> Proposal | None:
         """The retry has twice the output cap, because a reasoning model may spend the first on thinking."""
-        notes = await asyncio.to_thread(self._notes, pack)
+        notes = await asyncio.to_thread(self._notes, pack, chunk)
         user = Template(prompt("request")).substitute(pack=notes, transcript=chunk.text)
         read = partial(read_answer, chunk=chunk, pack=pack, reader=self._reader, kinds=self._policy.summarize)
         retry = Ask(self._system, f"{user} {prompt('retry')}", 2 * self._max_out)
@@ -95,7 +96,7 @@ class Summariser:
         log.warning("The summariser failed twice, so the pack has only the facts of these steps. %s", trouble)
         return None
 
-    def _notes(self, pack: Pack) -> str:
+    def _notes(self, pack: Pack, chunk: Chunk) -> str:
         """The newest items of each field in turn, while they fit, with the ids by which to change them."""
         ranked = sorted(
             (age, rank, f"{field}: {_note(item)}\n")
@@ -103,7 +104,8 @@ class Summariser:
             for age, item in enumerate(reversed(pack.items(field)))
             if item.essential or age < 2
         )
-        room, notes = self._notes_room, []
+        room = min(self._notes_room, max(int(self._count(chunk.text) * _NOTES_SHARE), _LEAST_NOTES))
+        notes = []
         for age, rank, line in ranked:
             if (tokens := self._count(line)) <= room:
                 room -= tokens

@@ -64,9 +64,8 @@ def gist(output: str, size: int) -> str:
     whole = " | ".join(lines)
     if size_of(whole) <= size:
         return whole
-    trouble = " | ".join(head(line, 200) for line in lines[1:-1] if re.search(_TROUBLE, line))
-    if not trouble:
-        return ends(whole, size)
-    trouble = ends(trouble, size * 3 // 5)
-    edge = (size - size_of(trouble)) // 2
-    return f"{head(whole, edge)} {trouble} … {head(lines[-1], edge)}"
+    edges = ends(whole, size * 2 // 5)
+    troubles = (head(line, 200) for line in lines if re.search(_TROUBLE, line) and line[:40] not in edges)
+    trouble = ends(" | ".join(troubles), size * 3 // 5)
+    edges = ends(whole, size - size_of(trouble))
+    return edges if trouble in edges else f"{edges} (between: {trouble})"

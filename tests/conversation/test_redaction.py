@@ -1,0 +1,133 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gateway.conversation.redaction import redact
+from gateway.settings.policy import Policy
+
+EVERYTHING = Policy().drop
+NOISE = "Zq7Lm2Xc9Vb4Nk8Rt5Yw1Hd6"
+KEYS = [
+    f"sk-ant-api03-{NOISE}",
+    f"sk-{NOISE.lower()}",
+    f"sk_live_{NOISE}",
+    f"ghp_{NOISE}",
+    f"xoxb-1234-{NOISE}",
+    f"AIza{NOISE}{NOISE}",
+    "AKIA" + NOISE.upper()[:16],
+    f"eyJ{NOISE}.eyJ{NOISE}.{NOISE}",
+]
+PERSONAL = [
+    "orders+eu@example.co.uk",
+    "13800138000",
+    "138-0013-8000",
+    "+86 138 0013 8000",
+    "+8613800138000",
+    "+1 (415) 555-0132",
+    "+1-415-555-0132",
+    "(415) 555-0132",
+    "415-555-0132",
+    "+44 20 7946 0958",
+    "010-12345678",
+    "4242 4242 4242 4242",
+    "11010519491231002X",
+]
+FRAMES = ["@@", "It is @@.", "就是@@，别外传", '{"a": "x\\n@@"}', "A=@@\r\n", "**@@**"]
+
+
+def clean(text, classes=EVERYTHING, secrets=()):
+    return redact(text, "e7", classes, secrets)
+
+
+@pytest.mark.parametrize("secret", KEYS + PERSONAL)
+def test_a_secret_goes_and_its_surroundings_stay(secret):
+    placeholder = clean(secret)
+    assert placeholder.startswith("[")
+    assert placeholder.endswith(" removed, entry e7]")
+    for frame in FRAMES:
+        assert clean(frame.replace("@@", secret)) == frame.replace("@@", placeholder)
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        (f"export STRIPE_SECRET_KEY={NOISE}", NOISE),
+        (f'"apiKey": "{NOISE}"', NOISE),
+        (f"aws_secret_access_key = {NOISE}/x+{NOISE}", NOISE),
+        (f"Authorization: Bearer {NOISE}", NOISE),
+        (f"密钥是{NOISE}。", NOISE),
+        (f"my key is {NOISE}", NOISE),
+        ("postgres://app:s3cr3tpw@db.internal/app", "s3cr3tpw"),
+        ("the password is hunter2!x", "hunter2"),
+        ("数据库密码：83749201", "83749201"),
+        ("call me on 020 7946 0958", "7946"),
+        (f"-----BEGIN RSA PRIVATE KEY-----\n{NOISE}\n{NOISE}\nab==\n-----END RSA PRIVATE KEY-----", NOISE),
+    ],
+)
+def test_a_secret_without_a_shape_is_known_by_its_label(text, secret):
+    assert secret not in clean(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/srv/app/sk-learn-compatible-estimators/task-runner-0123456789abcdef.py",
+        "C:\\Users\\dev\\13800138000\\notes.txt",
+        "9fceb02d0ae598e95dc970b74767f19372d61af8",
+        "550e8400-e29b-41d4-a716-446655440000",
+        "toolu_01A09q90qw90lq917835lq9 call_13800138000",
+        "git@github.com:acme/shop.git and @scope/pkg@1.2.3 and logo@2x.png",
+        "2026-03-14T15:09:26+08:00, 1773500966 and 1773500966123",
+        "10.200.100.1234 v1.415.555.0132 192.168.100.200:8080",
+        "token = tokenizer.encode(text2); api_key = os.environ['KEY_2']",
+        'password: "${DB_PASSWORD}", max_tokens: 128000',
+        "the cache key is user_profile_v2",
+        "@@ -120,7 +1200,12 @@",
+    ],
+)
+def test_paths_hashes_ids_and_code_are_left_alone(text):
+    assert clean(text) == text
+
+
+def test_configured_secrets_go_whatever_the_classes_but_dummies_do_not():
+    assert clean("none of plain-words", (), ["plain-words", "none"]) == "none of [key removed, entry e7]"
+
+
+def test_only_the_named_classes_go():
+    assert clean(f"{KEYS[0]} {PERSONAL[0]}", ["pii"]) == f"{KEYS[0]} [email removed, entry e7]"
+
+
+def test_a_whole_source_file_keeps_its_first_lines_and_the_words_around_it():
+    source = "".join(f"def step_{n}(order):\n    return order.total * {n}\n\n" for n in range(80))
+    cleaned = clean(f"Why is this slow?\n{source}Keep the names.")
+    assert cleaned.startswith("Why is this slow?\ndef step_0(order):")
+    assert cleaned.endswith("[source code removed, entry e7]\nKeep the names.")
+
+
+def test_a_long_list_in_prose_is_not_source_code():
+    rules = "\n".join(f"  - Rule {n} holds for every service that we run in production" for n in range(80))
+    assert clean(rules) == rules
+
+
+def test_a_stack_trace_stays_once():
+    trace = 'Traceback:\n  File "a.py", line 1, in f\n    g()\n  File "b.py", line 2, in g\nKeyError: 1\n'
+    cleaned = clean(trace * 3)
+    assert (cleaned.count("a.py"), cleaned.count("KeyError"), cleaned.count("repeated stack")) == (1, 3, 2)
+
+
+def test_a_run_of_debug_prints_becomes_one_placeholder():
+    assert clean("start\n[DEBUG] x=1\nDEBUG: y=2\nend") == "start\n[debug output removed, entry e7]\nend"
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(st.lists(st.sampled_from([*KEYS, *PERSONAL, "password: ", "token=", "密码", "a/b.py"]), max_size=6))
+def test_redacting_twice_changes_nothing(words):
+    once = clean(", ".join(words))
+    assert clean(once) == once
+
+
+@pytest.mark.parametrize(
+    "unit", ["a", " ", "1", "\n", "a@", "a.", "+1 ", "sk-", "eyJ-", "://a:", "token=", "  at x\n", "\\nsk-a"]
+)
+def test_text_that_invites_backtracking_is_read_to_the_end(unit):
+    assert clean(unit * (100_000 // len(unit)) + f"\n,{KEYS[3]}").endswith("[key removed, entry e7]")

@@ -1,0 +1,107 @@
+"""`history_get`: any recorded entry, whole, however long ago it left the view."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+from itertools import count
+
+from msgspec import json
+
+from gateway.conversation.messages import Block, Reasoning, Text, ToolCall, ToolResult
+from gateway.dialects import codec_for
+from gateway.tools.arguments import NUMBER, TEXT, positive, takes
+from gateway.tools.output import Output
+from gateway.tools.tool import Arguments, Tool, ToolContext, ToolError
+from gateway.transcripts.entries import BaseEntry, CutEntry, MessageEntry
+from gateway.transcripts.library import Library
+from gateway.transcripts.store import Query
+from gateway.transcripts.transcript import Transcript
+
+_SESSIONS_AT_ONCE = 200
+
+
+def history_get(library: Library, output: Output) -> Tool:
+    return Tool(
+        "history_get",
+        "Get back a past message or left-out tool result, whole, by its entry id.",
+        takes({"entry": TEXT}, page=NUMBER),
+        partial(_get, library, output),
+    )
+
+
+async def _get(library: Library, output: Output, arguments: Arguments, context: ToolContext) -> str:
+    entry_id, page = arguments["entry"].strip(), positive(arguments, "page", 1)
+    transcript, entry = await _find(library, entry_id, context)
+    text = await asyncio.to_thread(lambda: output.hidden(_whole(entry)))
+    pages = max(-(-len(text) // output.page), 1)
+    if page > pages:
+        raise ToolError(f"Entry {entry_id} ends on page {pages}. Give a lower page.")
+    heading = _heading(transcript, entry) + (f", page {page} of {pages}" if pages > 1 else "")
+    return f"[{heading}]\n{text[(page - 1) * output.page : page * output.page]}"
+
+
+async def _find(library: Library, entry_id: str, context: ToolContext) -> tuple[Transcript, BaseEntry]:
+    async with aclosing(_transcripts(library, context)) as transcripts:
+        async for transcript in transcripts:
+            if node := transcript.nodes.get(entry_id):
+                [entry] = await transcript.read([node], BaseEntry, keep=False)
+                return transcript, entry
+    raise ToolError(
+        f'No session has an entry "{entry_id[:40]}". Give the id as a note on left-out text, '
+        "the memory pack or history_search prints it."
+    )
+
+
+async def _transcripts(library: Library, context: ToolContext) -> AsyncGenerator[Transcript, None]:
+    """The owner's transcripts, likeliest first: the caller's, those it came from, then the latest written."""
+    seen: set[str | None] = {None}
+    session_id = context.session_id
+    while session_id and session_id not in seen and (transcript := await library.open(session_id)):
+        seen.add(session_id)
+        if transcript.header.owner == context.owner:
+            yield transcript
+        session_id = transcript.header.previous_session_id
+    for offset in count(0, _SESSIONS_AT_ONCE):
+        page = await library.store.sessions(
+            Query(owner=context.owner, offset=offset, limit=_SESSIONS_AT_ONCE)
+        )
+        for summary in page.sessions:
+            if summary.header.id not in seen and (transcript := await library.open(summary.header.id)):
+                yield transcript
+        if offset + _SESSIONS_AT_ONCE >= page.total:
+            return
+
+
+def _heading(transcript: Transcript, entry: BaseEntry) -> str:
+    """Names the neighbours, so that a model can read on in either direction."""
+    children = [node.id for node in transcript.nodes.values() if node.parent_id == entry.id and node.hash]
+    facts = {
+        "entry": entry.id,
+        "from": entry.role if isinstance(entry, MessageEntry) else "the gateway",
+        "at": entry.timestamp,
+        "previous": entry.parent_id,
+        "next": children[-1] if children else None,
+    }
+    return ", ".join(f"{name} {value}" for name, value in facts.items() if value)
+
+
+def _whole(entry: BaseEntry) -> str:
+    if isinstance(entry, MessageEntry):
+        blocks = codec_for(entry.dialect).decode(entry.message).blocks
+        return "\n".join(filter(None, map(_shown, blocks)))
+    return entry.summary if isinstance(entry, CutEntry) else json.encode(entry).decode()
+
+
+def _shown(block: Block) -> str:
+    match block:
+        case Text():
+            return block.text
+        case Reasoning():
+            return ""
+        case ToolCall():
+            return f"[call {block.id}: {block.name}]\n{block.arguments}"
+        case ToolResult():
+            label = f"[{'error' if block.failed else 'result'} of call {block.call_id}]"
+            return "\n".join((label, *map(_shown, block.content)))
+    return "[an attachment, which cannot be shown as text]"

@@ -1,0 +1,94 @@
+"""What a search index must offer. It holds nothing that notes and transcripts do not."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from gateway.settings import Settings
+
+Source = Literal["notes", "history"]
+Voice = Literal["user", "assistant", "tool"]
+
+
+class Passage(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """A few sentences and their place: a `file` and `line`, or a `session_id` and `entry_id`."""
+
+    source: Source
+    text: str
+    file: str | None = None
+    line: int | None = None
+    heading: str | None = None
+    session_id: str | None = None
+    entry_id: str | None = None
+    role: Voice | None = None
+    date: str | None = None
+    project: str | None = None
+
+    @property
+    def place(self) -> str:
+        if self.source == "notes":
+            return f"{self.file}:{self.line}"
+        return f"session {self.session_id}, entry {self.entry_id}"
+
+
+class Hit(Passage, frozen=True, kw_only=True):
+    """`score` orders the hits of one search, and means nothing beyond it."""
+
+    score: float
+
+
+class Change(Struct, frozen=True):
+    """News of one document: a file of notes, or a session. Without a `version` it is gone.
+
+    `passages` replace what was held, or with `extends` follow it, provided that it has that version.
+    """
+
+    source: Source
+    document: str
+    version: str | None = None
+    passages: Sequence[Passage] = ()
+    extends: str | None = None
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """A `project` admits its own passages and the notes that have none; "" admits only what has none.
+
+    `patience` is how many seconds a slow part, such as a model, may take before it is left out.
+    """
+
+    text: str
+    source: Source | None = None
+    project: str | None = None
+    session_id: str | None = None
+    limit: int = 10
+    patience: float = 10
+
+
+class IndexLostError(Exception):
+    """The index was damaged, and is empty now."""
+
+
+class Backend(Protocol):
+    """Keeps each owner's passages apart. A failure is a `GatewayError` or an `IndexLostError`."""
+
+    async def epoch(self, owner: str) -> str:
+        """Changes whenever this owner's index has started again from nothing."""
+
+    async def versions(
+        self, owner: str, source: Source, documents: Collection[str] | None = None
+    ) -> Mapping[str, str]:
+        """The version held of each of `documents`, or of all."""
+
+    async def update(self, owner: str, changes: Sequence[Change]) -> None: ...
+
+    async def settle(self, owner: str) -> bool:
+        """Do some of the slow work that `update` put off, and say whether more is left."""
+
+    async def search(self, owner: str, question: Question) -> list[Hit]: ...
+
+    async def clear(self, owner: str) -> None: ...
+
+
+BackendFactory = Callable[[Settings], AbstractAsyncContextManager[Backend]]

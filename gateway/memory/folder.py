@@ -1,0 +1,211 @@
+"""One owner's Markdown files. People edit them while the gateway runs, and everything here blocks."""
+
+import hashlib
+import logging
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+
+from msgspec import Struct
+
+from gateway.conversation.errors import Fault, GatewayError
+from gateway.memory import markdown
+from gateway.memory.backend import Passage
+from gateway.memory.markdown import Origin
+from gateway.memory.text import fold, head, pieces, valid
+from gateway.transcripts.jsonl import private
+
+log = logging.getLogger(__name__)
+
+HIDDEN = ".owners"
+"""The folder in `memory.dir` that holds the workspace of every owner but the default one."""
+MAIN = "MEMORY.md"
+DAILY = "memory"
+
+_LARGEST_FILE = 16 * 2**20
+_LONGEST_HEADING = 200
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class NoteFile(Struct, frozen=True):
+    file: str
+    size: int
+    modified: str
+
+
+def name_for(owner: str) -> str:
+    """A file name that no other owner has, even where file names ignore case."""
+    readable = "-".join(re.findall(r"[a-z0-9]+", owner.lower()))[:40] or "owner"
+    return f"{readable}-{hashlib.sha256(owner.encode(errors='surrogatepass')).hexdigest()[:16]}"
+
+
+def is_note(file: str) -> bool:
+    """Whether this path, relative to a workspace and with forward slashes, is one of its memory files."""
+    parts = file.split("/")
+    plain = all(re.fullmatch(r"[^.\\\x00-\x1f\ud800-\udfff][^\\\x00-\x1f\ud800-\udfff]*", p) for p in parts)
+    return file == MAIN or (plain and parts[0] == DAILY and file.lower().endswith(".md"))
+
+
+class Folder:
+    def __init__(self, root: Path, owner: str) -> None:
+        self.path = root if owner == "default" else root / HIDDEN / name_for(owner)
+
+    def listing(self) -> dict[str, os.stat_result]:
+        """`MEMORY.md`, then the others with the newest first."""
+        found = {}
+        for file in (MAIN, *sorted(self._daily(), reverse=True)):
+            with suppress(OSError, GatewayError):
+                status = os.lstat(f"{self.path}/{file}")
+                if stat.S_ISLNK(status.st_mode):
+                    status = self._locate(file).stat()
+                if stat.S_ISREG(status.st_mode):
+                    found[file] = status
+        return found
+
+    def files(self) -> list[NoteFile]:
+        return [
+            NoteFile(
+                file, status.st_size, f"{datetime.fromtimestamp(status.st_mtime, UTC):%Y-%m-%dT%H:%M:%SZ}"
+            )
+            for file, status in self.listing().items()
+        ]
+
+    def versions(self) -> dict[str, str]:
+        """What changes with every edit, and is known without reading the file."""
+        return {
+            file: f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+            for file, status in self.listing().items()
+        }
+
+    def read(self, file: str) -> tuple[str, str]:
+        """The text and its version. A file that is not there yet is empty, and has the version ""."""
+        content = self._content(file)
+        try:
+            return (content or b"").decode("utf-8-sig"), _version(content)
+        except UnicodeDecodeError:
+            raise GatewayError(Fault.BAD_REQUEST, f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+
+    def text(self, file: str) -> str:
+        """As much of the file as can be read."""
+        if (content := self._content(file)) is None:
+            raise GatewayError(
+                Fault.NOT_FOUND, f"There is no memory file {file}. A search names those there are."
+            )
+        text = content.decode("utf-8-sig", errors="replace")
+        if "\ufffd" in text:
+            log.warning("Parts of %s cannot be read. Save it as UTF-8.", self.path / file)
+        return text
+
+    def notes(self, file: str) -> list[markdown.Note]:
+        """A file that cannot be read is reported, and costs only itself."""
+        try:
+            return markdown.parse(self.text(file))
+        except (OSError, GatewayError) as error:
+            log.warning("Skipped the notes in %s: %s", self.path / file, error)
+            return []
+
+    def passages(self, file: str) -> list[Passage]:
+        dated = _DATE.search(PurePosixPath(file).name)
+        date = dated[0] if dated else None
+        return [
+            Passage(
+                source="notes",
+                text=piece,
+                file=file,
+                line=note.line + note.text.count("\n", 0, offset),
+                heading=head(note.heading.removeprefix(date or "").lstrip(" >"), _LONGEST_HEADING) or None,
+                session_id=note.origin.session,
+                date=date,
+                project=note.origin.project or None,
+            )
+            for note in self.notes(file)
+            for offset, piece in pieces(note.text)
+        ]
+
+    def append(self, texts: Sequence[str], origin: Origin) -> tuple[str, list[str]]:
+        """Add to today's file those of `texts` that the project has not been told yet."""
+        today = f"{datetime.now().astimezone():%Y-%m-%d}"
+        file = f"{DAILY}/{today}.md"
+        known = {
+            fold(note.text)
+            for each in self.listing()
+            for note in self.notes(each)
+            if note.origin.project in (None, origin.project)
+        }
+        new = []
+        for text in texts:
+            if fold(text) not in known:
+                known.add(fold(text))
+                new.append(text)
+        if new:
+            before = self._content(file)
+            opening = f"# {today}\n\n" if not before else "" if before.endswith(b"\n") else "\n"
+            self._store(self._locate(file), "ab", opening + "".join(markdown.render(t, origin) for t in new))
+        return file, new
+
+    def write(self, file: str, text: str, version: str) -> str:
+        path, content = self._locate(file), valid(text).encode()
+        _check_size(file, len(content))
+        draft = path.with_name(f".{path.name}.new")
+        draft.unlink(missing_ok=True)
+        try:
+            self._store(draft, "xb", valid(text))
+            if _version(self._content(file)) != version:
+                raise GatewayError(
+                    Fault.CONFLICT,
+                    f"{file} has changed since it was read. Read it again, and repeat the edit.",
+                )
+            if version:
+                shutil.copymode(path, draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        return _version(content)
+
+    def _store(self, path: Path, mode: str, text: str) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, mode, opener=private) as stream:
+            stream.write(text.encode())
+            stream.flush()
+            os.fsync(stream.fileno())
+
+    def _content(self, file: str) -> bytes | None:
+        path = self._locate(file)
+        if not path.is_file():
+            return None
+        _check_size(file, path.stat().st_size)
+        return path.read_bytes()
+
+    def _locate(self, file: str) -> Path:
+        if not is_note(file):
+            raise GatewayError(
+                Fault.BAD_REQUEST, f"{file!r} is not a memory file. Name {MAIN} or a .md file in {DAILY}/."
+            )
+        root, path = (Path(os.path.realpath(each)) for each in (self.path, self.path / file))
+        if not path.is_relative_to(root) or any(p.startswith(".") for p in path.relative_to(root).parts):
+            raise GatewayError(
+                Fault.FORBIDDEN, f"{file} is a link that leaves the workspace. Put the file itself there."
+            )
+        return path
+
+    def _daily(self) -> Iterator[str]:
+        with suppress(GatewayError):
+            self._locate(f"{DAILY}/any.md")
+            for folder, _, names in os.walk(self.path / DAILY):
+                prefix = Path(folder).relative_to(self.path).as_posix()
+                yield from filter(is_note, (f"{prefix}/{name}" for name in names))
+
+
+def _version(content: bytes | None) -> str:
+    return "" if content is None else hashlib.sha256(content).hexdigest()[:16]
+
+
+def _check_size(file: str, size: int) -> None:
+    if size > _LARGEST_FILE:
+        raise GatewayError(Fault.TOO_LARGE, f"{file} is larger than {_LARGEST_FILE >> 20} MiB. Split it.")

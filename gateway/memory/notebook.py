@@ -1,0 +1,193 @@
+"""One owner's memory: their notes, and search over those and their transcripts."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.conversation.errors import Fault, GatewayError
+from gateway.memory import markdown, recall
+from gateway.memory.backend import Backend, Hit, IndexLostError, Passage, Question
+from gateway.memory.folder import MAIN, Folder, NoteFile
+from gateway.memory.indexer import Indexer
+from gateway.memory.privacy import Privacy
+from gateway.memory.text import head, valid
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_LONGEST_NOTE = 8000
+_MOST_HITS = 100
+_MOST_BYTES_SHOWN = 64_000
+_RECENT_FILES = 60
+_CATCH_UP_S = 5
+_SETTLE_S = 2
+_RECALL_S = 0.5
+
+
+class Saved(Struct, frozen=True):
+    """`texts` are those that were new, as they were written."""
+
+    file: str
+    texts: list[str]
+
+
+class Notebook:
+    def __init__(
+        self, owner: str, folder: Folder, indexer: Indexer, backend: Backend, privacy: Privacy
+    ) -> None:
+        self.folder = folder.path
+        self._owner = owner
+        self._files = folder
+        self._indexer = indexer
+        self._backend = backend
+        self._privacy = privacy
+        self._writing = asyncio.Lock()
+
+    async def save(
+        self, texts: Sequence[str], *, project: str | None = None, session: str | None = None
+    ) -> Saved:
+        """Append to today's file whatever is not noted yet."""
+        if any(len(text) > _LONGEST_NOTE for text in texts):
+            raise GatewayError(
+                Fault.TOO_LARGE,
+                f"A note holds at most {_LONGEST_NOTE:,} characters. Save each fact by itself.",
+            )
+
+        def append() -> Saved:
+            notes = [markdown.harmless(self._privacy.for_notes(text)) for text in texts]
+            worded = [note for note in notes if any(map(str.isalnum, note))]
+            return Saved(*self._files.append(worded, markdown.Origin(project or None, session)))
+
+        async with self._writing:
+            return await _on_disk(append)
+
+    async def search(
+        self,
+        query: str,
+        *,
+        source: Literal["notes", "history", "all"] = "all",
+        limit: int = 10,
+        project: str | None = None,
+        session_id: str | None = None,
+    ) -> list[Hit]:
+        if source not in ("notes", "history", "all"):
+            raise GatewayError(
+                Fault.BAD_REQUEST, f"There is no source {source!r}. Use notes, history or all."
+            )
+        if limit < 1:
+            raise GatewayError(Fault.BAD_REQUEST, f"The limit is {limit}. Ask for at least one hit.")
+        question = Question(
+            text=valid(query),
+            source=None if source == "all" else source,
+            project=valid(project) if project else None,
+            session_id=valid(session_id) if session_id else None,
+            limit=min(limit, _MOST_HITS),
+        )
+        hits = await _again_if_lost(lambda: self._ask(question, _CATCH_UP_S, _SETTLE_S))
+        return [replace(hit, text=self._privacy.without_keys(hit.text)) for hit in hits]
+
+    async def get(self, file: str, start: int = 1, lines: int | None = None) -> str:
+        """`lines` lines of a file, counted from 1, as a hit counts them."""
+        if start < 1 or (lines is not None and lines < 1):
+            raise GatewayError(Fault.BAD_REQUEST, "Lines count from 1. Ask for at least one.")
+        every = await _on_disk(lambda: markdown.lines_of(self._files.text(file)))
+        if start > max(len(every), 1):
+            raise GatewayError(Fault.BAD_REQUEST, f"{file} ends at line {len(every)}. Start before that.")
+        wanted = "\n".join(every[start - 1 :][:lines])
+        if (shown := head(wanted, _MOST_BYTES_SHOWN)) == wanted:
+            return wanted
+        shown = shown.rpartition("\n")[0] or shown
+        return f"{shown}\n[Cut here. The next line is {start + len(markdown.lines_of(shown + chr(10)))}.]"
+
+    async def files(self) -> list[NoteFile]:
+        return await _on_disk(self._files.files)
+
+    async def read(self, file: str) -> tuple[str, str]:
+        """The text and its version, for `write`. A file that is not there yet is "", with the version ""."""
+        return await _on_disk(lambda: self._files.read(file))
+
+    async def write(self, file: str, text: str, version: str) -> str:
+        """Replace a file, unless it has changed since `read` gave `version`. Returns the new version."""
+        async with self._writing:
+            return await _on_disk(lambda: self._files.write(file, text, version))
+
+    async def known(self, project: str | None, limit: int = 40) -> list[str]:
+        """The project's latest notes, which a flush need not repeat."""
+        return await _on_disk(lambda: [note.text for note in islice(self._latest(project), limit)])
+
+    async def recall(self, query: str, project: str | None, room: int, count: recall.Count) -> str:
+        """`MEMORY.md`, then the project's notes that match `query`, then its latest, in `room` tokens."""
+        files = await _on_disk(self._files.listing)
+        matching = await self._matching(query, project) if files.keys() - {MAIN} else []
+
+        def render() -> str:
+            main = ""
+            with suppress(GatewayError):
+                main = self._files.text(MAIN)
+            notes = [*matching, *islice(self._latest(project), recall.NOTES)]
+            cleaned = [replace(note, text=self._privacy.without_keys(note.text)) for note in notes]
+            return recall.render(self._privacy.without_keys(main), cleaned, room, count)
+
+        return await _on_disk(render) if files else ""
+
+    async def reindex(self) -> None:
+        """Start again from the files, and return when the index is whole."""
+        await self._backend.clear(self._owner)
+        await _again_if_lost(lambda: self._catch_up(Question(text=""), None, None))
+
+    async def _matching(self, query: str, project: str | None) -> list[Hit]:
+        """A session starts whether or not the index can be asked."""
+        question = Question(
+            text=valid(query), source="notes", project=valid(project or ""), limit=30, patience=_RECALL_S
+        )
+        try:
+            async with asyncio.timeout(4 * _RECALL_S):
+                hits = await _again_if_lost(lambda: self._ask(question, _RECALL_S, 0))
+        except (GatewayError, TimeoutError) as error:
+            log.warning("Recalled only the latest notes: %s", str(error) or "the search took too long.")
+            return []
+        return [hit for hit in hits if hit.file != MAIN][: recall.NOTES]
+
+    async def _ask(self, question: Question, catch_up: float, settle: float) -> list[Hit]:
+        await self._catch_up(question, catch_up, settle)
+        return await self._backend.search(self._owner, question) if question.text.strip() else []
+
+    async def _catch_up(self, question: Question, seconds: float | None, settle: float | None) -> None:
+        if question.source != "history":
+            await self._indexer.notes.wait(seconds)
+        if question.source != "notes":
+            await self._indexer.history.wait(seconds)
+        await self._indexer.slow.wait(settle)
+
+    def _latest(self, project: str | None) -> Iterator[Passage]:
+        for file in islice((file for file in self._files.listing() if file != MAIN), _RECENT_FILES):
+            yield from (
+                note for note in reversed(self._files.passages(file)) if note.project in (None, project)
+            )
+
+
+async def _again_if_lost(work: Callable[[], Awaitable[T]]) -> T:
+    for _ in range(3):
+        with suppress(IndexLostError):
+            return await work()
+    raise GatewayError(
+        Fault.UNAVAILABLE, "The search index is damaged as soon as it is rebuilt. Check the disk."
+    )
+
+
+async def _on_disk(work: Callable[[], T]) -> T:
+    try:
+        return await asyncio.to_thread(work)
+    except OSError as error:
+        raise GatewayError(
+            Fault.UNAVAILABLE,
+            f"The gateway cannot use its memory folder: {error.strerror or error}. "
+            "Check that memory.dir is writable and its disk has room, then try again.",
+        ) from error

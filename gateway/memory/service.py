@@ -1,0 +1,109 @@
+"""Every owner's memory, and the one background task that indexes transcripts."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from contextlib import asynccontextmanager, suppress
+from types import MappingProxyType
+from typing import Any
+
+from gateway.cache import Cache
+from gateway.conversation.errors import GatewayError, SetupError
+from gateway.memory.backend import Backend, BackendFactory, IndexLostError
+from gateway.memory.builtin import open_sqlite
+from gateway.memory.folder import Folder
+from gateway.memory.indexer import Indexer
+from gateway.memory.notebook import Notebook
+from gateway.memory.privacy import Privacy
+from gateway.settings import Settings
+from gateway.transcripts.library import Library
+
+log = logging.getLogger(__name__)
+
+BACKENDS: Mapping[str, BackendFactory] = MappingProxyType({"sqlite": open_sqlite})
+
+_OWNERS = 4096
+_GATHER_S = 2.0
+_RESTS_PER_STEP = 30
+"""With nobody searching, indexing rests this many times as long as it works."""
+
+
+class Memory:
+    def __init__(self, settings: Settings, library: Library, backend: Backend) -> None:
+        self._root = settings.memory.dir
+        self._library = library
+        self._backend = backend
+        self._privacy = Privacy(settings)
+        self._owners: Cache[str, tuple[Notebook, Indexer]] = Cache(_OWNERS)
+        self._behind: dict[str, None] = {}
+        self._wake = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, settings: Settings, library: Library, *, backends: Mapping[str, BackendFactory] = BACKENDS
+    ) -> AsyncIterator["Memory"]:
+        if (name := settings.memory.backend) not in backends:
+            raise SetupError(f'memory.backend: there is no "{name}". Use one of: {", ".join(backends)}.')
+        async with backends[name](settings) as backend:
+            memory = cls(settings, library, backend)
+            memory._spawn(memory._keep_up())
+            try:
+                yield memory
+            finally:
+                while tasks := [task for task in memory._tasks if task.cancel()]:
+                    await asyncio.wait(tasks)
+
+    def of(self, owner: str) -> Notebook:
+        return self._parts(owner)[0]
+
+    def noticed(self, owner: str, session_id: str) -> None:
+        """A transcript has grown. It is indexed later, or when someone searches."""
+        self._parts(owner)[1].noticed(session_id)
+        self._behind[owner] = None
+        self._wake.set()
+
+    async def forget(self, owner: str, session_id: str) -> None:
+        """A transcript has been deleted."""
+        with suppress(IndexLostError):
+            await self._parts(owner)[1].forget(session_id)
+
+    def _parts(self, owner: str) -> tuple[Notebook, Indexer]:
+        if parts := self._owners.get(owner):
+            return parts
+        folder = Folder(self._root, owner)
+        indexer = Indexer(owner, folder, self._library, self._backend, self._spawn)
+        return self._owners.put(
+            owner, (Notebook(owner, folder, indexer, self._backend, self._privacy), indexer)
+        )
+
+    async def _keep_up(self) -> None:
+        while await self._wake.wait():
+            await asyncio.sleep(_GATHER_S)
+            self._wake.clear()
+            owners, self._behind = self._behind, {}
+            for owner in owners:
+                started = time.monotonic()
+                await asyncio.wait([self._spawn(self._step(owner))])
+                await asyncio.sleep(min((time.monotonic() - started) * _RESTS_PER_STEP, 60))
+
+    async def _step(self, owner: str) -> None:
+        if await self._parts(owner)[1].step():
+            self._behind[owner] = None
+            self._wake.set()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._ended)
+        return task
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, GatewayError):
+            log.warning("The search index is behind. %s", error)
+        elif error and not isinstance(error, IndexLostError):
+            log.error("Indexing failed.", exc_info=error)

@@ -16,13 +16,9 @@ class Output:
 
     @classmethod
     def of(cls, settings: Settings) -> "Output":
-        providers = settings.providers.values()
-        credentials = (
-            *(provider.api_key for provider in providers),
-            *(entry.token for entry in settings.gateway.tokens.values()),
+        secrets = sorted(
+            (each for each in settings.secrets if len(each) >= _SHORTEST_SECRET), key=len, reverse=True
         )
-        values = {secret.get_secret_value() for secret in credentials if secret}
-        secrets = sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
         return cls(settings.tools.max_output_chars, tuple(secrets))
 
     @property

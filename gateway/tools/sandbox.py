@@ -3,13 +3,15 @@
 import asyncio
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from gateway.memory.folder import DAILY, HIDDEN, MAIN
 from gateway.tools.arguments import TEXT, takes
 from gateway.tools.processes import run_child
 from gateway.tools.tool import Arguments, Tool, ToolContext, ToolError
-from gateway.tools.workspace import MEMORY_FILE, MEMORY_FOLDER, PRIVATE, Workspace, Workspaces
+from gateway.tools.workspace import Workspace, Workspaces
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _SYSTEM = (
@@ -72,12 +74,11 @@ def _sandbox(workspace: Workspace, private: Sequence[Path]) -> list[str]:
 
 def _guards(workspace: Workspace) -> Iterator[tuple[str | Path, ...]]:
     """Only what exists can be mounted over, and a command must not be the one to create it."""
-    root = workspace.root
-    memory = [root / MEMORY_FILE, root / MEMORY_FOLDER]
-    for folder in (MEMORY_FOLDER, *PRIVATE):
+    root, memory = workspace.root, workspace.memory()
+    for folder in (DAILY, HIDDEN):
         (root / folder).mkdir(mode=0o700, exist_ok=True)
-    if not memory[0].exists():
-        memory[0].touch(mode=0o600)
+    with suppress(FileExistsError):
+        (root / MAIN).touch(mode=0o600, exist_ok=False)
     hidden = [path for path in root.iterdir() if path.name.casefold() in workspace.hidden]
     if link := next((path for path in (*memory, *hidden) if path.is_symlink()), None):
         raise _refusal(f"{link.name} is a link, which a sandbox cannot keep a command from replacing")

@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from gateway.memory.folder import DAILY, HIDDEN, MAIN
 from gateway.settings import Settings
 from gateway.tools.tool import ToolContext, ToolError
-
-MEMORY_FILE, MEMORY_FOLDER = "MEMORY.md", "memory"
-PRIVATE = (".index", "users")
 
 
 @dataclass(frozen=True)
@@ -33,12 +31,16 @@ class Workspace:
 
     def writable(self, name: str) -> Path:
         path = self.readable(name)
-        memory = [os.path.realpath(self.root / each) for each in (MEMORY_FILE, MEMORY_FOLDER)]
+        memory = map(os.path.realpath, self.memory())
         if any(Path(str(path).casefold()).is_relative_to(each.casefold()) for each in memory):
             raise ToolError(
                 f"{name} is a memory file, which only the user edits. Add to it with memory_save."
             )
         return path
+
+    def memory(self) -> list[Path]:
+        """The memory file and folder, and the links by which that folder takes in other files."""
+        return [self.root / MAIN, self.root / DAILY, *filter(Path.is_symlink, (self.root / DAILY).rglob("*"))]
 
     def name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
@@ -89,7 +91,7 @@ class Workspaces:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         root = folder.resolve()
         inside = (_top(path, root) for path in self.private() if root in path.parents)
-        return Workspace(root, frozenset((*PRIVATE, *inside)))
+        return Workspace(root, frozenset((HIDDEN, *inside)))
 
 
 def _top(path: Path, root: Path) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import takewhile
 
 from msgspec import Struct
 
@@ -12,7 +11,7 @@ from gateway.context.pack import FIELDS, Pack, Packer
 from gateway.context.tokens import Tokenizer
 from gateway.conversation.wire import Usage
 from gateway.settings.policy import PackField
-from gateway.transcripts.entries import BaseEntry, CutEntry
+from gateway.transcripts.entries import CompactionEntry, CutEntry, MemoryFlushEntry
 from gateway.transcripts.store import Node
 from gateway.transcripts.transcript import Transcript
 
@@ -60,8 +59,8 @@ async def report(transcript: Transcript, packer: Packer, tokenizer: Tokenizer) -
     packed = await _counts(transcript, _replaced(transcript, cut, pack), tokenizer) if cut else {}
     before = sum(packed.values())
     after = await asyncio.to_thread(tokenizer.count, cut.summary) if cut else 0
-    summaries = await _cost(transcript, nodes, "compaction")
-    flushes = await _cost(transcript, nodes, "memory_flush")
+    summaries = await _cost(transcript, nodes, CompactionEntry)
+    flushes = await _cost(transcript, nodes, MemoryFlushEntry)
     saved, spent = await _input_saved(transcript, nodes, tokenizer), summaries + flushes
     return Report(
         turns=totals.turns,
@@ -81,14 +80,15 @@ async def report(transcript: Transcript, packer: Packer, tokenizer: Tokenizer) -
 
 
 def _replaced(transcript: Transcript, cut: CutEntry, pack: Pack) -> list[Node]:
-    """The history before the cut, and any other that the pack draws on, as after a client's own compaction."""
+    """The history before the cut, and any other the pack draws on, such as one the client threw away."""
     first_kept = transcript.nodes.get(cut.first_kept_entry_id)
     last = transcript.parent(first_kept) if first_kept else None
     found: dict[str, Node] = {}
     for leaf in (last, *map(transcript.nodes.get, pack.entries)):
-        if leaf and leaf.type == "message":
-            unseen = takewhile(lambda node: node.id not in found, transcript.lineage(leaf))
-            found |= {node.id: node for node in unseen}
+        for node in transcript.lineage(leaf):
+            if node.id in found:
+                break
+            found[node.id] = node
     return sorted(found.values(), key=lambda node: node.position)
 
 
@@ -104,8 +104,8 @@ async def _counts(transcript: Transcript, nodes: Sequence[Node], tokenizer: Toke
 
 
 def _fields(pack: Pack, packed: Mapping[str, int], packer: Packer) -> tuple[FieldTokens, ...]:
-    sources = {field: {item.entry for item in pack.items(field)} for field in FIELDS if field != "summaries"}
-    sources["summaries"] = set(packed).difference(*sources.values())
+    sources = {field: {item.entry for item in pack.items(field)} for field in FIELDS}
+    sources["summaries"] = set(packed).difference(*(sources[f] for f in FIELDS if f != "summaries"))
     after = packer.field_tokens(pack.holding("user_words", ()))
     after["user_words"] = packer.field_tokens(pack)["user_words"]
     return tuple(
@@ -114,13 +114,11 @@ def _fields(pack: Pack, packed: Mapping[str, int], packer: Packer) -> tuple[Fiel
     )
 
 
-async def _cost(transcript: Transcript, nodes: Sequence[Node], kind: str) -> Usage:
-    total = Usage()
-    for node in nodes:
-        if node.type == kind:
-            entries = await transcript.read([node], BaseEntry, keep=False)
-            total = sum((getattr(entry, "usage", Usage()) for entry in entries), total)
-    return total
+async def _cost(
+    transcript: Transcript, nodes: Sequence[Node], kind: type[CompactionEntry | MemoryFlushEntry]
+) -> Usage:
+    chosen = [node for node in nodes if node.type == kind.__struct_config__.tag]
+    return sum((entry.usage for entry in await transcript.read(chosen, kind, keep=False)), Usage())
 
 
 async def _input_saved(transcript: Transcript, nodes: Sequence[Node], tokenizer: Tokenizer) -> int:

@@ -1,0 +1,143 @@
+"""Changing a session's pack by hand. Each change is a new version in a new cut, which the caller appends."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Raw, Struct, json
+from msgspec.structs import replace
+
+from gateway.context.compaction import pack_of
+from gateway.context.pack import Pack, Packer
+from gateway.context.pack.fields import Constraint, Quote
+from gateway.conversation.errors import Fault, GatewayError
+from gateway.conversation.redaction import redact
+from gateway.settings.policy import Policy
+from gateway.transcripts.entries import CutEntry, RevisionEntry, RollbackEntry
+from gateway.transcripts.transcript import Transcript
+
+_RETIRED = "This rule no longer applies."
+
+Versions = dict[int, CutEntry]
+"""Cuts by the version of their pack, oldest first."""
+
+
+async def current_cut(transcript: Transcript) -> CutEntry | None:
+    return await transcript.get(transcript.branch(transcript.head).cut, CutEntry)
+
+
+async def versions(transcript: Transcript) -> Versions:
+    """The current pack and those that led to it. A version that a rewind has made again counts once."""
+    last = transcript.branch(transcript.head).cut
+    nodes = [
+        n for n in transcript.nodes.values() if last and n.first_kept_entry_id and n.position <= last.position
+    ]
+    cuts = await transcript.read(nodes, CutEntry, keep=False)
+    numbers = [json.decode(cut.pack, type=_Numbered).memory_pack_version for cut in cuts]
+    return {n: cut for n, cut in dict(zip(numbers, cuts, strict=True)).items() if n <= numbers[-1]}
+
+
+class _Numbered(Struct):
+    memory_pack_version: int = 0
+
+
+@dataclass(frozen=True)
+class Reviser:
+    packer: Packer
+    policy: Policy
+    secrets: Collection[str]
+
+    def restorable(self, known: Versions) -> Sequence[int]:
+        return self.policy.rollback.restorable(list(known)[:-1])
+
+    async def rolled_back(self, transcript: Transcript, version: int) -> RollbackEntry:
+        """The old pack with today's words of the user. The next cut reads all that came after it again."""
+        known = await versions(transcript)
+        self._check_restorable(version, known)
+        old, now = known[version], known[max(known)]
+        then, today = pack_of(old), pack_of(now)
+        gaps = (
+            *(gap for gap in then.left_out if gap.field != "user_words"),
+            *(gap for gap in today.left_out if gap.field == "user_words"),
+        )
+        pack = replace(then, user_words=today.user_words, left_out=gaps)
+        resume = old if _leads_to_head(transcript, old) else now
+        return RollbackEntry(
+            *transcript.stamp(transcript.head),
+            **self._holding(pack, now),
+            first_kept_entry_id=now.first_kept_entry_id,
+            standing=now.standing,
+            packed_through=resume.packed_through,
+            summarised_through=resume.summarised_through,
+            restored_version=version,
+        )
+
+    async def pinned(self, transcript: Transcript, text: str) -> RevisionEntry:
+        """Pinning a rule that was retired brings it back under its old number."""
+        cut = await self._blank_revision(transcript)
+        pack = pack_of(cut)
+        rules = {rule.key: rule for rule in pack.hard_constraints}
+        said = redact(" ".join(text.split()), cut.id, self.policy.drop, self.secrets)
+        number = max((rule.number for rule in rules.values()), default=0) + 1
+        rule = Constraint(said, cut.timestamp, number, entry=cut.id)
+        known = rules.get(rule.key)
+        if known and not known.retired_by:
+            raise GatewayError(Fault.CONFLICT, f"That is constraint #{known.number} already.")
+        rules[rule.key] = replace(rule, number=known.number) if known else rule
+        return replace(cut, **self._holding(pack.holding("hard_constraints", rules.values()), cut))
+
+    async def retired(self, transcript: Transcript, number: int) -> RevisionEntry:
+        cut = await self._blank_revision(transcript)
+        pack = pack_of(cut)
+        if not any(rule.number == number and not rule.retired_by for rule in pack.hard_constraints):
+            raise GatewayError(
+                Fault.NOT_FOUND, f"No constraint #{number} is in force. The current pack has their numbers."
+            )
+        by = Quote(_RETIRED, cut.timestamp, entry=cut.id)
+        rules = (replace(r, retired_by=by) if r.number == number else r for r in pack.hard_constraints)
+        return replace(cut, **self._holding(pack.holding("hard_constraints", rules), cut))
+
+    async def _blank_revision(self, transcript: Transcript) -> RevisionEntry:
+        """A cut that changes nothing yet. Before any compaction it keeps every message."""
+        stamp, branch = transcript.stamp(transcript.head), transcript.branch(transcript.head)
+        if cut := await current_cut(transcript):
+            return RevisionEntry(
+                *stamp,
+                first_kept_entry_id=cut.first_kept_entry_id,
+                summary=cut.summary,
+                pack=cut.pack,
+                standing=cut.standing,
+                packed_through=cut.packed_through,
+                summarised_through=cut.summarised_through,
+            )
+        if not branch.messages:
+            raise GatewayError(Fault.CONFLICT, "This session has no messages yet. Send one first.")
+        empty = Pack(self.policy.memory_policy_version)
+        return RevisionEntry(*stamp, branch.messages[0].id, "", Raw(json.encode(empty)), (), None, None)
+
+    def _holding(self, pack: Pack, previous: CutEntry) -> dict[str, Any]:
+        """The fields of a cut that holds `pack` next. A resumed session's last steps stay behind it."""
+        version = pack_of(previous).memory_pack_version + 1
+        pack = replace(pack, memory_pack_version=version, departed=())
+        summary = self.packer.render(pack) + previous.summary.rpartition("</memory-pack>")[2]
+        return {"summary": summary, "pack": Raw(json.encode(pack))}
+
+    def _check_restorable(self, version: int, known: Versions) -> None:
+        if not self.policy.rollback.enabled:
+            raise GatewayError(
+                Fault.FORBIDDEN, "Rollback is off. To use it, set rollback.enabled in compaction.policy."
+            )
+        if version not in (allowed := self.restorable(known)):
+            choice = ", ".join(map(str, allowed))
+            advice = (
+                f"Choose one of {choice}, or raise rollback.keep_versions in compaction.policy."
+                if allowed
+                else "This session has no earlier pack."
+            )
+            raise GatewayError(Fault.CONFLICT, f"Version {version} cannot be restored. {advice}")
+
+
+def _leads_to_head(transcript: Transcript, cut: CutEntry) -> bool:
+    """Whether what followed `cut` can be read again. After a client's own compaction it cannot."""
+    first_kept = transcript.nodes.get(cut.first_kept_entry_id)
+    return first_kept is not None and transcript.descends(transcript.head, first_kept)

@@ -1,0 +1,93 @@
+"""What is in a session: its entries, its turns, its view and its report."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from gateway.context.report import Report, report
+from gateway.conversation.errors import Fault, GatewayError
+from gateway.dialects import codec_for
+from gateway.runtime import Runtime
+from gateway.runtime.steering import Steering
+from gateway.server.admin import presenting
+from gateway.server.admin.shapes import Entry, EntryPage, EntryQuery, TurnPoint, View
+from gateway.transcripts.entries import BaseEntry, PreambleEntry
+from gateway.transcripts.library import Library
+from gateway.transcripts.transcript import Transcript
+
+_GENERATIONS = 400
+
+
+@dataclass(frozen=True)
+class ContentRoutes:
+    runtime: Runtime
+    steering: Steering
+
+    async def list_entries(self, transcript: Transcript, query: EntryQuery) -> EntryPage:
+        """A page of entries, oldest first, with long blocks cut short."""
+        total = len(transcript.nodes)
+        offset = max(total - query.limit, 0) if query.offset is None else query.offset
+        entries = await presented(transcript, offset, query.limit)
+        return EntryPage([presenting.shortened(entry) for entry in entries], total)
+
+    async def get_entry(self, transcript: Transcript, entry: str) -> Entry:
+        """One entry, whole. It may lie in a transcript that this one followed."""
+        async for each in generations(self.runtime.sessions.library, transcript):
+            if entry in each.nodes:
+                [found] = await presented(each, list(each.nodes).index(entry), 1)
+                return found
+        raise GatewayError(
+            Fault.NOT_FOUND, f"This session has no entry {entry[:100]!r}. Check the id and the session."
+        )
+
+    async def list_turns(self, transcript: Transcript) -> list[TurnPoint]:
+        """Each turn's tokens, for a chart. `index` is that of its entry."""
+        points, cut = [], False
+        for index, node in enumerate(transcript.nodes.values()):
+            cut = cut or node.first_kept_entry_id is not None
+            if turn := node.turn:
+                usage = turn.usage
+                tokens = usage.input or turn.counted
+                points.append(
+                    TurnPoint(
+                        index, node.timestamp, tokens, usage.cache_read, usage.output, turn.trigger, cut
+                    )
+                )
+                cut = False
+        return points
+
+    async def get_view(self, transcript: Transcript) -> View:
+        """What the model is sent, as of the newest message. It is rebuilt from the transcript."""
+        view = await self.steering.view(transcript)
+        preamble = await transcript.get(transcript.preamble, PreambleEntry)
+
+        def present() -> View:
+            system = list(map(codec_for(preamble.dialect).decode, preamble.system)) if preamble else []
+            return presenting.view(view, system, self.runtime.sessions.reader.tokenizer)
+
+        return await asyncio.to_thread(present)
+
+    async def get_report(self, transcript: Transcript) -> Report:
+        """What compaction has cost and saved."""
+        return await report(transcript, self.runtime.packer, self.runtime.sessions.reader.tokenizer)
+
+
+async def presented(transcript: Transcript, offset: int, limit: int) -> list[Entry]:
+    branch = transcript.branch(transcript.head)
+    in_view = {node.id for node in (branch.cut, *branch.messages, *branch.injections) if node}
+    nodes = list(transcript.nodes.values())[offset : offset + limit]
+    stored = enumerate(await transcript.read(nodes, BaseEntry, keep=False), offset)
+    return await asyncio.to_thread(
+        lambda: [presenting.entry(entry, index, in_view=entry.id in in_view) for index, entry in stored]
+    )
+
+
+async def generations(library: Library, transcript: Transcript) -> AsyncIterator[Transcript]:
+    """`transcript` and those before it under its key, to which a pack that was carried over still refers."""
+    each: Transcript | None = transcript
+    for _ in range(_GENERATIONS):
+        if each is None or each.header.owner != transcript.header.owner:
+            return
+        yield each
+        previous = each.header.previous_session_id
+        each = await library.open(previous) if previous else None

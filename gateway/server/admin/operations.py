@@ -1,0 +1,91 @@
+"""From a typed method to an endpoint. The same signature gives the OpenAPI document, so the two agree.
+
+A handler's parameters are filled by name: `caller`; `transcript`, from `{session}` in the path; `query` and
+`body`, which are structs; and anything else from the path.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, get_type_hints
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.conversation.errors import Fault, GatewayError
+from gateway.server.access import Caller
+from gateway.server.bodies import read_body
+from gateway.server.replies import JSON
+from gateway.transcripts.library import Library
+from gateway.transcripts.transcript import Transcript
+
+PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+
+_BODY_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A handler that makes its own response names its `media` types."""
+
+    method: str
+    path: str
+    handler: Callable[..., Awaitable[Any]]
+    media: tuple[str, ...] = ()
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        hints = get_type_hints(self.handler, include_extras=True)
+        return {name: kind for name, kind in hints.items() if name != "return"}
+
+    @property
+    def result(self) -> Any:
+        return get_type_hints(self.handler)["return"]
+
+    async def serve(self, library: Library, request: Request, caller: Caller) -> Response:
+        arguments = {
+            name: await _argument(name, kind, library, request, caller)
+            for name, kind in self.parameters.items()
+        }
+        result = await self.handler(**arguments)
+        if isinstance(result, Response):
+            return result
+        if result is None:
+            return Response(status_code=204)
+        return Response(await asyncio.to_thread(msgspec.json.encode, result), 200, PRIVATE, JSON)
+
+
+def sees(caller: Caller, owner: str) -> bool:
+    return caller.admin or caller.name == owner
+
+
+async def _argument(name: str, kind: Any, library: Library, request: Request, caller: Caller) -> Any:
+    try:
+        match name:
+            case "caller":
+                return caller
+            case "transcript":
+                return await _transcript(library, caller, request.path_params["session"])
+            case "query":
+                return msgspec.convert(dict(request.query_params), kind, strict=False)
+            case "body":
+                return msgspec.json.decode(await read_body(request, _BODY_BYTES), type=kind)
+            case _:
+                return msgspec.convert(request.path_params[name], kind, strict=False)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise GatewayError(
+            Fault.BAD_REQUEST, f"The {name} is not valid: {error}. /api/openapi.json says what is."
+        ) from None
+
+
+async def _transcript(library: Library, caller: Caller, session_id: str) -> Transcript:
+    """Another's session is as absent as one that never was."""
+    transcript = await library.open(session_id)
+    if transcript is None or not sees(caller, transcript.header.owner):
+        raise GatewayError(
+            Fault.NOT_FOUND,
+            f"There is no session with the id {session_id[:100]!r}. /api/sessions lists them.",
+        )
+    return transcript

@@ -1,0 +1,83 @@
+"""The admin API's route table."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.context.revision import Reviser
+from gateway.memory import Memory
+from gateway.runtime import Runtime
+from gateway.runtime.steering import Steering
+from gateway.server.access import Caller
+from gateway.server.admin import export, openapi
+from gateway.server.admin.contents import ContentRoutes
+from gateway.server.admin.live import LiveRoutes, Streamed
+from gateway.server.admin.memory import MemoryRoutes
+from gateway.server.admin.operations import Operation
+from gateway.server.admin.packs import PackRoutes
+from gateway.server.admin.sessions import SessionRoutes
+from gateway.settings import Settings
+
+Endpoint = Callable[[Request, Caller], Awaitable[Response]]
+
+_SESSION = "/api/sessions/{session}"
+_PACK = _SESSION + "/packs/{version}"
+
+
+def admin_routes(settings: Settings, runtime: Runtime, memory: Memory) -> list[tuple[str, str, Endpoint]]:
+    async def get_openapi() -> dict[str, Any]:
+        """This document."""
+        return await asyncio.to_thread(openapi.document, operations, Streamed)
+
+    operations = [*_operations(settings, runtime, memory), Operation("GET", "/api/openapi.json", get_openapi)]
+    return [(each.method, each.path, partial(each.serve, runtime.sessions.library)) for each in operations]
+
+
+def _operations(settings: Settings, runtime: Runtime, memory: Memory) -> list[Operation]:
+    library, steering = runtime.sessions.library, Steering(runtime, settings)
+    live = LiveRoutes(runtime, settings)
+    owners = ("default", *settings.gateway.tokens)
+    sessions = SessionRoutes(library, steering, owners)
+    notes = MemoryRoutes(memory, owners, settings.memory.enabled)
+    contents = ContentRoutes(runtime, steering)
+    exports = export.ExportRoutes(settings.secrets)
+    packs = PackRoutes(
+        library, steering, Reviser(runtime.packer, settings.compaction.policy, settings.secrets)
+    )
+    return [
+        Operation("GET", "/api/status", live.get_status),
+        Operation("GET", "/api/lanes", live.list_lanes),
+        Operation("GET", "/api/events", live.stream_events, ("text/event-stream",)),
+        Operation("GET", "/api/sessions", sessions.list_sessions),
+        Operation("GET", _SESSION, sessions.get_session),
+        Operation("DELETE", _SESSION, sessions.delete_session),
+        Operation("POST", _SESSION + "/reset", sessions.reset_session),
+        Operation("POST", _SESSION + "/abort", sessions.abort_session),
+        Operation("GET", _SESSION + "/entries", contents.list_entries),
+        Operation("GET", _SESSION + "/entries/{entry}", contents.get_entry),
+        Operation("GET", _SESSION + "/turns", contents.list_turns),
+        Operation("GET", _SESSION + "/view", contents.get_view),
+        Operation("GET", _SESSION + "/report", contents.get_report),
+        Operation("GET", _SESSION + "/export", exports.export_session, tuple(export.MEDIA.values())),
+        Operation("GET", _SESSION + "/handover", packs.get_handover),
+        Operation("POST", _SESSION + "/compact", packs.compact),
+        Operation("POST", _SESSION + "/constraints", packs.pin_constraint),
+        Operation("DELETE", _SESSION + "/constraints/{number}", packs.retire_constraint),
+        Operation("GET", _SESSION + "/packs", packs.list_packs),
+        Operation("GET", _PACK, packs.get_pack),
+        Operation("GET", _PACK + "/diff", packs.diff_pack),
+        Operation("GET", _PACK + "/checks", packs.check_pack),
+        Operation("POST", _PACK + "/restate", packs.restate_goal),
+        Operation("GET", _PACK + "/rollback", packs.preview_rollback),
+        Operation("POST", _PACK + "/rollback", packs.roll_back),
+        Operation("GET", "/api/memory/files", notes.list_memory_files),
+        Operation("GET", "/api/memory/file", notes.read_memory_file),
+        Operation("PUT", "/api/memory/file", notes.write_memory_file),
+        Operation("POST", "/api/memory/notes", notes.add_note),
+        Operation("GET", "/api/memory/search", notes.search_memory),
+        Operation("POST", "/api/memory/reindex", notes.reindex_memory),
+    ]

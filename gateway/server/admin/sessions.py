@@ -1,0 +1,91 @@
+"""Sessions as wholes: finding, resetting, stopping and deleting them."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC
+
+from gateway.runtime.steering import Steering
+from gateway.server.access import Caller
+from gateway.server.admin.operations import sees
+from gateway.server.admin.shapes import Aborted, Session, SessionPage, SessionQuery
+from gateway.transcripts.entries import Header
+from gateway.transcripts.library import Library
+from gateway.transcripts.store import Query, Totals
+from gateway.transcripts.transcript import Transcript
+
+_CHILD_KEY = re.compile(r"(.+)/(?:agent|side):[^/]+", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class SessionRoutes:
+    library: Library
+    steering: Steering
+    owners: Collection[str]
+
+    async def list_sessions(self, caller: Caller, query: SessionQuery) -> SessionPage:
+        """List transcripts, the last written first.
+
+        A key that was reset or rotated has several. With `key` the other parameters are ignored, and an admin
+        gets a transcript for each owner who uses that key.
+        """
+        if query.key is not None:
+            found = await self._holding(caller, query.key)
+            return SessionPage(found, len(found))
+        before = query.before and query.before.astimezone(UTC).isoformat(timespec="milliseconds")
+        page = await self.library.store.sessions(
+            Query(
+                owner=None if caller.admin else caller.name,
+                text=query.q,
+                before=before.replace("+00:00", "Z") if before else None,
+                offset=query.offset,
+                limit=query.limit,
+            )
+        )
+        return SessionPage([_session(each.header, each.totals) for each in page.sessions], page.total)
+
+    async def get_session(self, transcript: Transcript) -> Session:
+        """One session's figures."""
+        return _session(transcript.header, transcript.totals)
+
+    async def reset_session(self, transcript: Transcript) -> Session:
+        """Start an empty transcript under the same key, and return it. The old one stays."""
+        return await self.get_session(await self.steering.reset(transcript))
+
+    async def abort_session(self, transcript: Transcript) -> Aborted:
+        """Stop the session's running turn and those that wait behind it."""
+        return Aborted(await self.steering.abort(transcript))
+
+    async def delete_session(self, transcript: Transcript) -> None:
+        """Stop the session's turns, and remove its transcript from the store and the indexes.
+
+        If an earlier transcript has the same key, the key goes back to that one.
+        """
+        await self.steering.delete(transcript)
+
+    async def _holding(self, caller: Caller, key: str) -> list[Session]:
+        owners = dict.fromkeys((caller.name, *self.owners))
+        found = [await self.library.current(owner, key) for owner in owners if sees(caller, owner)]
+        return [_session(each.header, each.totals) for each in found if each]
+
+
+def _session(header: Header, totals: Totals) -> Session:
+    child = _CHILD_KEY.fullmatch(header.session_key)
+    return Session(
+        id=header.id,
+        key=header.session_key,
+        parent_key=child[1] if child else None,
+        owner=header.owner,
+        project=header.project,
+        named=header.named,
+        previous_session_id=header.previous_session_id,
+        created_at=header.timestamp,
+        updated_at=totals.updated,
+        model=totals.model,
+        turns=totals.turns,
+        compactions=totals.compactions,
+        context_tokens=totals.context,
+        trigger=totals.trigger,
+        window=totals.window,
+        usage=totals.usage,
+    )

@@ -115,4 +115,5 @@ async def _serving(
         for connection in list(server.server_state.connections):
             connection.shutdown()
         await runtime.runs.drain(settings.gateway.shutdown_grace_ms / 1000)
+        runtime.events.ended.set()
         await server.shutdown()

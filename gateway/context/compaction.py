@@ -47,21 +47,20 @@ class Compactor:
         self,
         transcript: Transcript,
         plan: Plan,
-        through: Node | None,
+        span: Sequence[Record],
         notes: Notes | None,
         reason: Reason,
         tokens: int,
     ) -> CompactionEntry:
-        """Pack the history of `through`, and append the cut to a view of `tokens`."""
+        """Add `span` to the pack, and append the cut to a view of `tokens`."""
         previous = plan.previous
         packed, summarised = (
             (previous.packed_through, previous.summarised_through) if previous else (None, None)
         )
-        span = await records(transcript, transcript.span(packed, through))
 
         def build() -> tuple[Pack, str, int]:
             pack = self._packer.build(pack_of(previous), span, notes.proposals if notes else (), plan.budget)
-            summary = self._packer.render(pack)
+            summary = self._packer.render(pack) + plan.coda
             return pack, summary, self._tokenizer.count(summary)
 
         pack, summary, size = await asyncio.to_thread(build)
@@ -87,6 +86,11 @@ class Compactor:
 
 def pack_of(cut: CutEntry | None) -> Pack:
     return json.decode(cut.pack, type=Pack) if cut else Pack()
+
+
+async def unpacked(transcript: Transcript, cut: CutEntry | None, through: Node | None) -> list[Record]:
+    """The history of `through` that the pack of `cut` does not hold."""
+    return await records(transcript, transcript.span(cut.packed_through if cut else None, through))
 
 
 async def records(transcript: Transcript, nodes: Sequence[Node]) -> list[Record]:

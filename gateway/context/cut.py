@@ -30,6 +30,8 @@ class Plan(Struct, frozen=True):
     scale: float
     repeated_through: str | None = None
     """Kept messages up to this one only repeat what the pack holds."""
+    coda: str = ""
+    """Follows the pack until the next cut."""
 
 
 @dataclass(frozen=True)

@@ -38,13 +38,18 @@ class Exchange:
         self.leaf = new[-1] if new else news.parent
         return new
 
-    async def reply_entries(self, reader: Reader, reply: Reply, turn: Turn) -> list[MessageEntry]:
+    async def reply_entries(
+        self, reader: Reader, reply: Reply, turn: Turn, shown: Reply | None
+    ) -> list[MessageEntry]:
+        """`shown` is what the client gets of `reply`, and by which it will refer to it."""
         items = await reader.read(reply.dialect, reply.messages)
+        if shown is not reply:
+            items = history.unmarked(items, await reader.read(shown.dialect, shown.messages) if shown else ())
         entries = await _entries(self.transcript, News(self.leaf, items))
         if not self.transcript.header.named:
             entries = [self._findable(entry) for entry in entries]
         if entries:
-            lookups = (*entries[-1].lookups, response_lookup(reply.id))
+            lookups = (*entries[-1].lookups, response_lookup(shown.id)) if shown else ()
             entries[-1] = replace(entries[-1], turn=turn, lookups=lookups)
         return entries
 

@@ -71,6 +71,12 @@ def chain_after(transcript: Transcript, parent: Node | None, items: Iterable[Ite
     return chain(items, _hash(solid), _hash(parent))
 
 
+def unmarked(items: Sequence[Item], shown: Sequence[Item] = ()) -> list[Item]:
+    """Messages that no client holds, as asides. The last stands for what a client was `shown` instead."""
+    marks = [()] * (len(items) - 1) + [tuple(mark for item in shown for mark in item.facts.marks)]
+    return [replace(item, facts=replace(item.facts, marks=m)) for item, m in zip(items, marks, strict=False)]
+
+
 def entries(transcript: Transcript, news: News) -> list[MessageEntry]:
     """Blocks: it decodes what is new."""
     made: list[MessageEntry] = []

@@ -47,11 +47,16 @@ class Item(Struct, frozen=True, gc=False):
         return codec_for(self.dialect).decode(self.native)
 
 
+class Tools(Struct, frozen=True):
+    tokens: int
+    digest: bytes
+
+
 class Reader:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self._facts: Cache[tuple[Dialect, int], Facts] = Cache(_KNOWN_MESSAGES)
-        self._tools: Cache[int, int] = Cache(_KNOWN_VALUES)
+        self._tools: Cache[int, Tools] = Cache(_KNOWN_VALUES)
         self._digests: Cache[int, bytes] = Cache(_KNOWN_VALUES)
         self._derived: Cache[Hashable, tuple[Item, ...]] = Cache(_DERIVED_BYTES)
 
@@ -93,20 +98,23 @@ class Reader:
         await offload(sum(len(item.native) for item in uncounted), fill)
         return sum(item.facts.tokens for item in items)
 
-    async def count_tools(self, request: Request) -> int:
-        def count() -> int:
-            tools = request.field("tools")
-            loaded = [tool for tool in tools if not _deferred(tool)] if isinstance(tools, list) else ()
-            return self.tokenizer.count(json.encode(loaded).decode()) if loaded else 0
+    async def tools(self, request: Request) -> Tools:
+        def read() -> Tools:
+            loaded = _loaded(request.field("tools"))
+            return Tools(self.tokenizer.count(json.encode(loaded).decode()) if loaded else 0, _digest(loaded))
 
-        if (native := request.fields.get("tools")) is None:
-            return 0
+        native = request.fields.get("tools", b"")
         key = xxh3_128_intdigest(native)
-        return self._tools.get(key) or self._tools.put(key, await offload(len(native), count))
+        return self._tools.get(key) or self._tools.put(key, await offload(len(native), read))
 
 
-def _deferred(tool: object) -> bool:
-    return isinstance(tool, dict) and tool.get("defer_loading") is True
+def _loaded(tools: object) -> list[dict[str, object]]:
+    """The definitions that open the prompt, as the model reads them."""
+    return [
+        {name: value for name, value in tool.items() if name != "cache_control"}
+        for tool in (tools if isinstance(tools, list) else ())
+        if isinstance(tool, dict) and not tool.get("defer_loading")
+    ]
 
 
 def _facts(dialect: Dialect, native: Raw) -> Facts:

@@ -23,7 +23,10 @@ class Reciter:
 
     async def recite(self, transcript: Transcript, view: View, new: Sequence[Node]) -> bool:
         """Append a recitation if one is due after the `new` messages, which no model has seen yet."""
-        parent = next((node for node in reversed(new) if not node.aside), None)
+        said = (
+            node for line in reversed(view.unseen) if line.item.facts.marks for node in reversed(line.nodes)
+        )
+        parent = next((node for node in said if node in new), None)
         if not (self.settings.enabled and view.cut and parent and self._due(view, parent)):
             return False
         limit = int(min(_MOST_TOKENS, view.target.window * _WINDOW_SHARE) / view.scale)
@@ -35,9 +38,7 @@ class Reciter:
 
     def _due(self, view: View, parent: Node) -> bool:
         unseen, branch = view.unseen, view.branch
-        if not any(parent in line.nodes for line in unseen):
-            return False
-        if any(note.parent_id == parent.id for note in branch.injections):
+        if any(note.parent_id == parent.id and note.kind == "recitation" for note in branch.injections):
             return False
         since = max(node.position for node in (branch.cut, *branch.injections) if node)
         steps = sum(1 for node in branch.messages if node.turn and node.position > since)

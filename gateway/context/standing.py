@@ -9,7 +9,7 @@ from gateway.context.history import Line
 from gateway.context.tokens import Tokenizer
 from gateway.context.view import View
 from gateway.dialects import codec_for
-from gateway.transcripts.entries import CompactionEntry, Standing
+from gateway.transcripts.entries import CompactionEntry, RevisionEntry, Standing
 
 
 def carried(view: View, leaving: Sequence[Line], tokenizer: Tokenizer, room: int) -> tuple[Standing, ...]:
@@ -36,10 +36,11 @@ def weigh(pieces: Sequence[Standing], tokenizer: Tokenizer) -> int:
 
 
 def _opens(view: View, line: Line) -> bool:
-    """A client opens its history before the first reply, and anew after a compaction of its own."""
-    if view.branch.cut is None:
+    """A client opens its history before the first reply, and anew after its own compaction or a hand-over."""
+    pinned_early = isinstance(view.cut, RevisionEntry) and view.branch.messages[0].parent_id is None
+    if view.branch.cut is None or pinned_early:
         return line.item.facts.role != "assistant"
-    anew = isinstance(view.cut, CompactionEntry) and view.cut.reason == "client"
+    anew = isinstance(view.cut, CompactionEntry) and view.cut.reason in ("client", "resume")
     return anew and all(node.position < view.branch.cut.position for node in line.nodes)
 
 

@@ -23,9 +23,9 @@ SMALLEST = 150
 _ERROR = re.compile(r"error|exception|fail|fatal|panic|traceback|错误|失败|异常", re.IGNORECASE)
 _ERROR_LINES = 8
 _NOTE_TOKENS = 50
-_RESULT_ADVICE = "Run the call again, or a narrower one, to see them."
-_ARGUMENT_ADVICE = "The call ran with its whole input."
-_TEXT_ADVICE = "They did not fit the context window."
+_RESULT_ADVICE = "To see them, call history_get with this entry or, without that tool, run the call again."
+_ARGUMENT_ADVICE = "The call ran with its whole input, which history_get returns."
+_TEXT_ADVICE = "They did not fit the context window. history_get returns them."
 _POINTER_ADVICE = (
     "[If that earlier result is no longer above, it was compacted away. "
     "Read the file with another offset or limit, or through the shell.]"

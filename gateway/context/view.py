@@ -10,6 +10,7 @@ from itertools import takewhile
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
 
 from gateway.context.calibration import Anchor, Calibration, bounded
 from gateway.context.exchange import Exchange
@@ -40,6 +41,8 @@ class View(Struct, frozen=True):
     tokens: int
     limits: Limits
     anchor: Anchor | None
+    preamble: str
+    """A hash of the system prompt and tools."""
 
     @property
     def scale(self) -> float:
@@ -99,15 +102,21 @@ class Viewer:
         branch = transcript.branch(exchange.leaf)
         cut = await transcript.get(branch.cut, CutEntry)
         lines = await exchange.history.lines(transcript, branch)
+        tools = await self._reader.tools(request)
+        opening = xxh3_64_hexdigest(
+            b"".join([tools.digest, *(item.facts.meaning for item in exchange.system)])
+        )
         prunes = await transcript.read(branch.prunes, PruneEntry)
         stubs = [stub for prune in prunes for stub in prune.stubs]
-        lines = await self._edited(lines, stubs, _horizons(transcript, branch, prunes, target), bool(cut))
+        lines = await self._edited(
+            lines, stubs, _horizons(transcript, branch, prunes, target, opening), bool(cut)
+        )
         lines = await paired(self._reader, request.dialect, lines)
         lines = await self._injected(transcript, branch, lines)
         standing, pack = await self._head(transcript, cut, request.dialect) if cut else ((), ())
         items = [*standing, *pack, *(line.item for line in lines)]
 
-        fixed = await self._reader.count(exchange.system) + await self._reader.count_tools(request)
+        fixed = await self._reader.count(exchange.system) + tools.tokens
         counted = fixed + await self._reader.count(items)
         anchor = anchor or _anchor(branch, target)
         tokens = self._calibration.estimate(target.model, counted, anchor)
@@ -115,7 +124,9 @@ class Viewer:
         preamble = round(preamble * bounded(tokens / max(counted, 1)))
         limits = Limits.of(target, preamble, self._trigger_ratio, exchange.trigger_cap)
         request = replace(request, system=_natives(exchange.system), history=_natives(items))
-        return View(request, target, branch, cut, lines, stubs, fixed, counted, tokens, limits, anchor)
+        return View(
+            request, target, branch, cut, lines, stubs, fixed, counted, tokens, limits, anchor, opening
+        )
 
     async def _head(
         self, transcript: Transcript, cut: CutEntry, dialect: Dialect
@@ -178,11 +189,12 @@ class Viewer:
 
 
 def _horizons(
-    transcript: Transcript, branch: Branch, prunes: Sequence[PruneEntry], target: Target
+    transcript: Transcript, branch: Branch, prunes: Sequence[PruneEntry], target: Target, preamble: str
 ) -> tuple[int, int]:
     """The positions up to which prefix-bound reasoning, and all sealed reasoning, are out of the view."""
     rewrites = [transcript.nodes[prune.id] for prune in prunes if prune.drops == "bound"]
     resets = [transcript.nodes[prune.id] for prune in prunes if prune.drops == "sealed"]
+    rewrites += (node for node in branch.messages if node.turn and node.turn.preamble != preamble)
     foreign = [node for node in branch.messages if node.turn and node.turn.provider != target.provider]
     return (
         max((node.position for node in (*rewrites, branch.cut) if node), default=-1),

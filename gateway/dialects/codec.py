@@ -42,7 +42,10 @@ class Assembler(Protocol):
 
 
 class Presenter(Protocol):
-    """Writes one client's copy of a stream, keeping it valid around pauses and failures."""
+    """Writes one client's copy of a reply, keeping a stream valid around pauses and failures."""
+
+    def whole(self, reply: Reply) -> bytes:
+        """The body for a client that did not ask for a stream."""
 
     def show(self, frame: Frame) -> bytes: ...
 

@@ -37,12 +37,13 @@ class Answerer:
 
     async def answer(self, exchange: Exchange, new: Sequence[Node], run: Run, send: Send) -> Answered:
         """A recitation may follow the `new` messages. Nothing is tried again once `run` has shown a frame."""
+        shown = len(run.frames)
         *preferred, last = await self.providers.targets(exchange.request.model)
         for target in preferred:
             try:
                 return await self._ask(exchange, target, new, run, send)
             except GatewayError as error:
-                if error.refusal or run.frames:
+                if error.refusal or len(run.frames) > shown:
                     raise
                 log.warning("Trying the next provider: %s", error)
         return await self._ask(exchange, last, new, run, send)
@@ -51,6 +52,7 @@ class Answerer:
         self, exchange: Exchange, target: Target, new: Sequence[Node], run: Run, send: Send
     ) -> Answered:
         known, overflows, unsealed = Lesson(target), 0, False
+        shown = len(run.frames)
         while True:
             view = await self.fitter.fit(
                 exchange, known.target, known.anchor, "overflow" if overflows else "full"
@@ -60,7 +62,7 @@ class Answerer:
             try:
                 outcome = await send(view)
             except GatewayError as error:
-                if run.frames:
+                if len(run.frames) > shown:
                     raise
                 if error.fault is Fault.STALE_REASONING and not unsealed:
                     unsealed = True

@@ -2,31 +2,41 @@
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 
 from gateway.context.calibration import Calibration
 from gateway.context.compaction import Compactor
 from gateway.context.cut import Planner
+from gateway.context.handover import Handover
 from gateway.context.items import Reader
 from gateway.context.pack import Packer
 from gateway.context.recitation import Reciter
 from gateway.context.tokens import Tokenizer
 from gateway.context.view import Viewer
+from gateway.memory import Memory
 from gateway.providers import Providers
 from gateway.runtime import journal
 from gateway.runtime.answering import Answerer
-from gateway.runtime.client_compaction import Heir
 from gateway.runtime.commands import Commands
 from gateway.runtime.debounce import Debouncer
 from gateway.runtime.dispatch import Runtime
-from gateway.runtime.events import Events
+from gateway.runtime.events import Appended, Event, Events
 from gateway.runtime.fitting import Fitter
+from gateway.runtime.flushing import Flusher
 from gateway.runtime.housekeeping import Housekeeper
+from gateway.runtime.idle import IdleWatch
 from gateway.runtime.lanes import Lanes
+from gateway.runtime.legacy import Legacy
+from gateway.runtime.loop import ToolLoop
+from gateway.runtime.reading import Readings
 from gateway.runtime.routing import Router
 from gateway.runtime.runs import Runs
 from gateway.runtime.sessions import Sessions
+from gateway.runtime.steps import Steps
+from gateway.runtime.summariser import Summarisers
 from gateway.runtime.turns import Turns
 from gateway.settings import Settings
+from gateway.tools import Toolbox, builtin_tools
 from gateway.transcripts.library import Library
 from gateway.transcripts.store import Store
 
@@ -35,42 +45,64 @@ from gateway.transcripts.store import Store
 async def open_runtime(
     settings: Settings, store: Store, providers: Providers, tokenizer: Tokenizer
 ) -> AsyncIterator[Runtime]:
+    events = Events()
+    library = Library(store, events.written)
+    async with Memory.open(settings, library) as memory:
+        runtime = _assemble(settings, library, providers, tokenizer, events, memory)
+        flusher = runtime.sessions.flusher
+        idle = IdleWatch(library, flusher, settings.memory.idle_flush_ms / 1000)
+        with events.watched_by(journal.write_line), events.watched_by(partial(_keep_index, memory)):
+            async with aclosing(flusher), aclosing(runtime.housekeeper), idle.watching(events):
+                try:
+                    yield runtime
+                finally:
+                    await runtime.runs.drain(0)
+
+
+def _assemble(
+    settings: Settings,
+    library: Library,
+    providers: Providers,
+    tokenizer: Tokenizer,
+    events: Events,
+    memory: Memory,
+) -> Runtime:
     compaction, gateway = settings.compaction, settings.gateway
-    reader, calibration, lanes, events = Reader(tokenizer), Calibration(), Lanes(gateway), Events()
-    packer = Packer(compaction.policy, tokenizer.count, _secrets(settings))
+    reader, calibration, lanes = Reader(tokenizer), Calibration(), Lanes(gateway)
+    packer = Packer(compaction.policy, tokenizer.count, settings.secrets)
     viewer = Viewer(reader, calibration, compaction.trigger_ratio)
     planner = Planner(tokenizer, compaction.keep_recent_tokens, packer.budget)
     compactor = Compactor(packer, tokenizer, compaction.chunk_token_share)
-    housekeeper = Housekeeper(planner, compactor, providers, lanes, events)
+    handover, summarisers = Handover(library, packer), Summarisers(providers, settings.providers)
+    flusher = Flusher(memory, packer, summarisers, lanes, settings)
+    readings = Readings(compactor, summarisers, flusher)
+    housekeeper = Housekeeper(planner, compactor, readings, lanes, events, compaction)
     fitter = Fitter(viewer, housekeeper, tokenizer, compaction)
     answerer = Answerer(providers, fitter, Reciter(packer, settings.recite))
-    heir = Heir(viewer, planner, compactor, providers)
-    sessions = Sessions(Library(store, events.written), reader, settings.transcript.rotate_daily)
-    runtime = Runtime(
-        Router(store, settings.session),
+    steps = Steps(reader, calibration, providers, lanes, answerer, housekeeper)
+    toolbox = Toolbox(settings, builtin_tools(settings, memory, library, handover), memory)
+    loop = ToolLoop(steps, toolbox, settings.tools)
+    legacy = Legacy(viewer, planner, compactor, handover, providers, memory, tokenizer, settings.memory)
+    sessions = Sessions(library, reader, flusher, handover, settings.transcript.rotate_daily)
+    return Runtime(
+        Router(library.store, settings.session),
         Runs(gateway.dedupe_window_ms / 1000),
         Debouncer(gateway.debounce_ms / 1000),
         lanes,
         sessions,
-        Turns(
-            sessions, reader, calibration, providers, lanes, answerer, housekeeper, heir, compaction.enabled
-        ),
-        Commands(sessions, viewer, housekeeper, providers, compaction),
+        Turns(sessions, legacy, steps, loop, compaction.enabled),
+        Commands(sessions, viewer, housekeeper, loop, providers, compaction),
         viewer,
         providers,
         housekeeper,
         packer,
         events,
+        memory,
+        handover,
+        toolbox,
     )
-    async with aclosing(housekeeper):
-        try:
-            with events.watched_by(journal.write_line):
-                yield runtime
-        finally:
-            await runtime.runs.drain(0)
 
 
-def _secrets(settings: Settings) -> list[str]:
-    keys = [provider.api_key for provider in settings.providers.values()]
-    tokens = [entry.token for entry in settings.gateway.tokens.values()]
-    return [secret.get_secret_value() for secret in (*keys, *tokens) if secret]
+def _keep_index(memory: Memory, event: Event) -> None:
+    if isinstance(event, Appended) and event.session_id:
+        memory.noticed(event.owner, event.session_id)

@@ -1,9 +1,11 @@
 """Chat commands in gateway-held sessions. They reach neither the model nor the transcript."""
 
 import asyncio
+import re
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, cast, get_args
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.context.view import View, Viewer
@@ -11,15 +13,22 @@ from gateway.dialects import codec_for
 from gateway.providers import Outcome, Providers
 from gateway.runtime.housekeeping import Housekeeper
 from gateway.runtime.inbound import Inbound
+from gateway.runtime.loop import ToolLoop
 from gateway.runtime.routing import Route
 from gateway.runtime.runs import Run
 from gateway.runtime.sessions import Sessions
 from gateway.settings.schema import CompactionSettings
 from gateway.transcripts.transcript import Transcript
 
-Command = Literal["/new", "/status", "/compact"]
+_COMMAND = re.compile(r"/(new|status|compact|stop)|/(resume)(?:\s+(.+))?")
+_LONGEST_MESSAGE = 2048
 
-_LONGEST_MESSAGE = 512
+
+class Command(Struct, frozen=True):
+    name: str
+    argument: str | None = None
+    stopped: int = 0
+    """How many runs it ended on its way in."""
 
 
 def command_in(route: Route, inbound: Inbound) -> Command | None:
@@ -27,7 +36,8 @@ def command_in(route: Route, inbound: Inbound) -> Command | None:
         return None
     item = inbound.items[0]
     text = item.decode().text.strip() if item.facts.typed and len(item.native) < _LONGEST_MESSAGE else ""
-    return cast(Command, text) if text in get_args(Command) else None
+    found = _COMMAND.fullmatch(text)
+    return Command(found[1] or found[2], found[3]) if found else None
 
 
 @dataclass(frozen=True)
@@ -35,27 +45,43 @@ class Commands:
     sessions: Sessions
     viewer: Viewer
     housekeeper: Housekeeper
+    loop: ToolLoop
     providers: Providers
     settings: CompactionSettings
 
     async def obey(self, command: Command, route: Route, inbound: Inbound, run: Run) -> Outcome:
         """Call this in the session's lane."""
         transcript = await self.sessions.open(route, inbound)
-        if command == "/new":
-            if transcript.nodes:
-                transcript = await self.sessions.library.rotate(transcript, carry=False)
-            text = f"Started a new conversation in session {route.key}."
-        else:
-            view = await self._view(route, inbound, transcript)
-            text = (
-                _status(transcript, view) if command == "/status" else await self._compact(transcript, view)
-            )
+        match command.name:
+            case "new":
+                transcript = await self._rotate(transcript) if transcript.nodes else transcript
+                text = f"Started a new conversation in session {route.key}."
+            case "resume":
+                name, project = command.argument or "last", transcript.header.project
+                source = await self.sessions.handover.find(route.owner, name, project, besides=route.key)
+                transcript = await self._rotate(transcript, source)
+                text = f"Going on from session {source.header.session_key}. What next?"
+            case "status":
+                text = _status(transcript, await self._view(route, inbound, transcript))
+            case "compact":
+                text = await self._compact(transcript, await self._view(route, inbound, transcript))
+            case _:
+                text = "Stopped." if command.stopped else "Nothing was running."
         run.session_id = transcript.id
         return Outcome(codec_for(inbound.request.dialect).say(text, inbound.request.model), (), {})
+
+    async def _rotate(self, old: Transcript, resumes: Transcript | None = None) -> Transcript:
+        """The flush is waited for, so that the new conversation can recall it."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.settings.max_wait_ms / 1000):
+                await self.sessions.flusher.flush(old, old.head, "rotation")
+        await self.sessions.flusher.record(old)
+        return await self.sessions.library.rotate(old, carry=False, resumes=resumes)
 
     async def _view(self, route: Route, inbound: Inbound, transcript: Transcript) -> View:
         exchange = await self.sessions.exchange(route, replace(inbound, items=()), transcript)
         exchange.leaf = transcript.head
+        self.loop.equip(route, inbound, exchange)
         target, *_ = await self.providers.targets(inbound.request.model)
         return await self.viewer.view(exchange, target)
 

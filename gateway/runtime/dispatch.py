@@ -6,10 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import replace
+
+from gateway.context.handover import Handover
 from gateway.context.pack import Packer
 from gateway.context.view import Viewer
 from gateway.conversation.errors import Fault
 from gateway.conversation.wire import Dialect, Request
+from gateway.memory import Memory
 from gateway.providers import Outcome, Providers
 from gateway.runtime.commands import Command, Commands, command_in
 from gateway.runtime.debounce import Batch, Debouncer
@@ -22,6 +26,7 @@ from gateway.runtime.routing import Route, Router
 from gateway.runtime.runs import Run, Runs
 from gateway.runtime.sessions import Sessions
 from gateway.runtime.turns import Turns
+from gateway.tools import Toolbox
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +45,9 @@ class Runtime:
     housekeeper: Housekeeper
     packer: Packer
     events: Events
+    memory: Memory
+    handover: Handover
+    toolbox: Toolbox
 
     async def submit(self, owner: str, headers: Mapping[str, str], request: Request) -> Run:
         """The run that answers `request`. Listen to it at once: a run that nobody hears is stopped."""
@@ -48,6 +56,8 @@ class Runtime:
         # Nothing below awaits, so of several identical requests exactly one starts a run.
         if command := command_in(route, inbound):
             self.runs.forget(route.lane)
+            if command.name == "stop":
+                command = replace(command, stopped=self.runs.abort(route.lane))
             return self._start(route, inbound, command=command)
         if claim := Claim.of(inbound, route):
             return self._claimed(route, inbound, claim)
@@ -72,6 +82,7 @@ class Runtime:
         found = await self.sessions.find(route)
         transcript = found or self.sessions.library.blank()
         exchange = await self.sessions.exchange(route, inbound, transcript)
+        self.turns.loop.equip(route, inbound, exchange)
         news = exchange.history.news(transcript)
         exchange.leaf = news.parent
         target, *_ = await self.providers.targets(request.model)
@@ -104,7 +115,9 @@ class Runtime:
         run.headers |= route.identity.reply_headers if route.identity else {}
         batch = self.debouncer.open(route.lane, inbound, run, wait=wait)
         self.runs.start(
-            run, self._run(route, batch, claim, command), partial(self._report, run, inbound.request.dialect)
+            run,
+            self._run(route, batch, claim, command),
+            partial(self._report, route, run, inbound.request.dialect),
         )
         return run
 
@@ -121,7 +134,7 @@ class Runtime:
                 return Outcome(reply, (), {})
             return await self.turns.take(route, inbound, claim, run)
 
-    def _report(self, run: Run, dialect: Dialect) -> None:
+    def _report(self, route: Route, run: Run, dialect: Dialect) -> None:
         figures, target, error = run.figures, run.figures.target, run.error
         if error and error.fault is not Fault.ABORTED:
             log.warning("%r: %s", run.session_key, error)
@@ -129,6 +142,7 @@ class Runtime:
             run.owner,
             run.session_key,
             run.session_id,
+            route.named,
             dialect,
             provider=target.provider if target else None,
             model=target.model if target else None,

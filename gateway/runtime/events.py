@@ -1,5 +1,6 @@
 """What has happened, for whoever watches: the log, metrics, the console and the search index."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -41,6 +42,7 @@ class Compacted(Event, frozen=True):
 class Finished(Event, frozen=True):
     """A run ended. Of its `seconds`, it spent `queued` waiting its turn and `upstream` at providers."""
 
+    named: bool
     dialect: Dialect
     provider: str | None
     model: str | None
@@ -55,9 +57,10 @@ Watcher = Callable[[Event], None]
 
 
 class Events:
-    """Watchers are called on the event loop, so they must not block."""
+    """Watchers are called on the event loop, so they must not block. `ended` is set at shutdown."""
 
     def __init__(self) -> None:
+        self.ended = asyncio.Event()
         self._watchers: list[Watcher] = []
 
     @contextmanager

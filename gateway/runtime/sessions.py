@@ -1,17 +1,23 @@
 """From a route to its transcript, and to the request's place in it."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from urllib.parse import unquote
 
 from msgspec import Raw
+from msgspec.structs import replace
 
+from gateway import clients
 from gateway.context.exchange import Exchange
+from gateway.context.handover import Handover
 from gateway.context.history import ClientHistory, History, StoredHistory
 from gateway.context.items import Item, Reader
 from gateway.dialects.native import load_message, raw
 from gateway.dialects.responses.content import INSTRUCTIONS
+from gateway.runtime.flushing import Flusher
 from gateway.runtime.inbound import Inbound
 from gateway.runtime.routing import Route, without_routing
 from gateway.transcripts.entries import Header, PreambleEntry
@@ -23,6 +29,8 @@ from gateway.transcripts.transcript import Transcript
 class Sessions:
     library: Library
     reader: Reader
+    flusher: Flusher
+    handover: Handover
     rotate_daily: bool
 
     async def find(self, route: Route) -> Transcript | None:
@@ -34,14 +42,10 @@ class Sessions:
         """Call this in the session's lane."""
         transcript = await self.find(route)
         if transcript is None:
-            return await self.library.create(
-                Header(session_key=route.key, owner=route.owner, named=route.named)
-            )
-        if (
-            self.rotate_daily
-            and _day_has_turned(transcript)
-            and await self._between_turns(route, inbound, transcript)
-        ):
+            return await self.library.create(await self._header(route, inbound))
+        turned = self.rotate_daily and _day_has_turned(transcript)
+        if turned and await self._between_turns(route, inbound, transcript):
+            self.flusher.begin(transcript, transcript.head, "rotation")
             return await self.library.rotate(transcript, carry=True)
         return transcript
 
@@ -56,6 +60,24 @@ class Sessions:
             system = await self._system(route, inbound, transcript)
         cap = route.identity.trigger_cap if route.identity else None
         return Exchange(transcript, request, system, history, trigger_cap=cap)
+
+    async def _header(self, route: Route, inbound: Inbound) -> Header:
+        header = Header(
+            session_key=route.key,
+            owner=route.owner,
+            named=route.named,
+            project=await _project(route, inbound),
+        )
+        name = unquote(inbound.headers.get("x-resume-from", ""))
+        if not name or clients.is_child(route.key):
+            return header
+        source = await self.handover.find(route.owner, name, header.project)
+        return replace(
+            header,
+            previous_session_id=source.id,
+            resumed=True,
+            project=header.project or source.header.project,
+        )
 
     async def _system(self, route: Route, inbound: Inbound, transcript: Transcript) -> Sequence[Item]:
         """A system prompt holds until the next one. By `previous_response_id`, messages add up instead."""
@@ -81,6 +103,15 @@ class Sessions:
             return False
         at_head = route.after is None or route.after.entry_id == head.id
         return at_head and transcript is await self.library.current(*route.lane)
+
+
+async def _project(route: Route, inbound: Inbound) -> str | None:
+    if named := inbound.headers.get("x-clawgate-project"):
+        return unquote(named)
+    if route.identity is None:
+        return None
+    opening = (item.decode() for item in (*inbound.items, *inbound.system) if item.facts.standing)
+    return await asyncio.to_thread(clients.project_in, opening)
 
 
 def _day_has_turned(transcript: Transcript) -> bool:

@@ -1,6 +1,7 @@
 """The gateway's own calls to a model."""
 
 import asyncio
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from msgspec import json
@@ -11,8 +12,10 @@ from gateway.conversation.errors import Fault, GatewayError
 from gateway.conversation.wire import Dialect, Reply, Usage
 from gateway.dialects import codec_for
 from gateway.providers import Call, Providers, Target
+from gateway.transcripts.transcript import Transcript
 
 _PATIENCE_S = 600
+_SLOTS = 4
 _CODEC = codec_for(Dialect.CHAT)
 
 
@@ -49,3 +52,21 @@ class Summariser:
                 raise
         self._tuning = {}
         return await self._complete(ask)
+
+
+class Summarisers:
+    def __init__(self, providers: Providers, configured: Container[str]) -> None:
+        self._configured = configured
+        self._providers = providers
+        self._slots = asyncio.Semaphore(_SLOTS)
+
+    def beside(self, target: Target, purpose: str) -> Summariser | None:
+        """For a session on `target`. There is none if only its callers hold a credential."""
+        writer = self._providers.housekeeper(target)
+        return Summariser(self._providers, self._slots, writer, purpose) if writer else None
+
+    async def last_target(self, transcript: Transcript) -> Target:
+        turn = next((node.turn for node in transcript.lineage(transcript.head) if node.turn), None)
+        if turn and turn.provider in self._configured:
+            return self._providers.target(turn.provider, turn.model, turn.window)
+        return (await self._providers.targets(""))[0]

@@ -64,7 +64,12 @@ class RunResponse(Response):
     async def _whole(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             reply = await self.run.reply()
-            response = Response(reply.body, 200, await self._run_headers(), JSON)
+            response = Response(
+                codec_for(reply.dialect).presenter(self.request).whole(reply),
+                200,
+                await self._run_headers(),
+                JSON,
+            )
         except GatewayError as error:
             response = error_response(self.request.dialect, error, await self._run_headers())
         await response(scope, receive, send)

@@ -12,6 +12,7 @@ from gateway import __version__
 from gateway.conversation.errors import Fault, GatewayError
 from gateway.runtime import Runtime, as_gateway_error
 from gateway.server.access import Access, Caller
+from gateway.server.mcp import McpApi
 from gateway.server.models import ModelApi, dialect_of
 from gateway.server.replies import JSON, error_response
 from gateway.settings import Settings
@@ -34,6 +35,8 @@ def create_app(settings: Settings, access: Access, runtime: Runtime) -> Starlett
         for prefix in ("/v1", "")
         for method, path, endpoint in model_routes
     ]
+    mcp = McpApi(runtime.toolbox, settings.gateway.max_body_bytes)
+    routes.append(Route("/mcp", _guarded(access, mcp.serve), methods=["GET", "POST", "DELETE"]))
     # Claude Code tries `/api/hello` before it sends a key.
     routes += [Route(path, _health) for path in ("/healthz", "/api/hello")]
     return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})

@@ -1,11 +1,12 @@
 """Every setting, with its default and its limits. Keys are camelCase in files and snake_case here."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, SecretStr, field_validator, model_validator
 
 from gateway.settings.memory import MemorySettings
 from gateway.settings.policy import Policy
@@ -164,6 +165,11 @@ class Settings(Section):
         """Where the default provider's key is set, in words that a caller may be told."""
         return self._origin.key
 
+    @property
+    def secrets(self) -> list[str]:
+        """Every configured credential, for hiding it wherever it turns up."""
+        return list(_secrets_in(self.model_dump()))
+
     @model_validator(mode="after")
     def _providers_can_be_reached(self) -> Self:
         if "default" not in self.providers:
@@ -180,3 +186,12 @@ class Settings(Section):
     def _require_provider(self, name: str, key: str) -> None:
         if name not in self.providers:
             raise ValueError(f'{key}: no provider is named "{name}". Use one of: {", ".join(self.providers)}')
+
+
+def _secrets_in(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            if name != "headers":
+                yield from _secrets_in(inner)

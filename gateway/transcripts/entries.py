@@ -30,7 +30,10 @@ class Stored(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Header(Struct, frozen=True, kw_only=True, rename="camel", tag="session"):
-    """Line 1. Of the files under one owner and key, the highest `generation` is the current one."""
+    """Line 1. Of the files under one owner and key, the highest `generation` is the current one.
+
+    It follows the previous session by rotation or, if it is `resumed`, by hand-over.
+    """
 
     version: int = VERSION
     id: str = field(default_factory=_new_session_id)
@@ -40,6 +43,7 @@ class Header(Struct, frozen=True, kw_only=True, rename="camel", tag="session"):
     named: bool = True
     generation: int = 1
     previous_session_id: str | None = None
+    resumed: bool = False
     project: str | None = None
 
 
@@ -50,13 +54,19 @@ class BaseEntry(Stored, frozen=True, tag_field="type"):
 
 
 class Turn(Stored, frozen=True):
-    """What a reply cost. `counted` is our own count of the view that `usage` reports on."""
+    """What a reply cost. `counted` is our own count of the view that `usage` reports on.
+
+    `preamble` stands for the system prompt and tools, to which the reply's reasoning may be bound.
+    """
 
     provider: str
     model: str
     stop: Stop
     usage: Usage
     counted: int
+    window: int
+    trigger: int
+    preamble: str
 
 
 class PreambleEntry(BaseEntry, frozen=True, tag="preamble"):
@@ -71,7 +81,8 @@ class PreambleEntry(BaseEntry, frozen=True, tag="preamble"):
 class MessageEntry(BaseEntry, frozen=True, tag="message"):
     """`hash` stands for the whole history up to here. The last message of a reply carries its `turn`.
 
-    An `aside` holds only reasoning or text that the client added. Later hashes do not depend on it.
+    An `aside` holds only reasoning, text that the client added, or a tool step that the gateway ran. Later
+    hashes do not depend on it.
     """
 
     hash: str
@@ -107,7 +118,7 @@ class CutEntry(BaseEntry, frozen=True):
     summarised_through: str | None
 
 
-Reason = Literal["trigger", "full", "overflow", "command", "client"]
+Reason = Literal["trigger", "full", "overflow", "command", "client", "resume"]
 
 
 class CompactionEntry(CutEntry, frozen=True, tag="compaction"):
@@ -119,6 +130,10 @@ class CompactionEntry(CutEntry, frozen=True, tag="compaction"):
 
 class RollbackEntry(CutEntry, frozen=True, tag="rollback"):
     restored_version: int
+
+
+class RevisionEntry(CutEntry, frozen=True, tag="revision"):
+    """The user pinned or retired a constraint."""
 
 
 class Stub(Stored, frozen=True):
@@ -142,8 +157,20 @@ class PruneEntry(BaseEntry, frozen=True, tag="prune"):
 class InjectionEntry(BaseEntry, frozen=True, tag="injection"):
     """Text that the view shows, in the user's role, directly after the parent."""
 
-    kind: Literal["recitation"]
+    kind: Literal["recitation", "recall"]
     text: str
+
+
+FlushReason = Literal["compaction", "rotation", "idle"]
+
+
+class MemoryFlushEntry(BaseEntry, frozen=True, tag="memory_flush"):
+    """The history up to the parent has been read for lasting facts. `notes` were appended to `file`."""
+
+    reason: FlushReason
+    file: str
+    notes: tuple[str, ...]
+    usage: Usage
 
 
 class ErrorEntry(BaseEntry, frozen=True, tag="error"):
@@ -168,8 +195,10 @@ Entry = (
     | MessageEntry
     | CompactionEntry
     | RollbackEntry
+    | RevisionEntry
     | PruneEntry
     | InjectionEntry
+    | MemoryFlushEntry
     | ErrorEntry
     | ReceiptEntry
 )

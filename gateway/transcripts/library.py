@@ -55,15 +55,16 @@ class Library:
         """An empty transcript that is in no store, for reading only."""
         return Transcript(self._shelf, Header(session_key=""), ())
 
-    async def rotate(self, old: Transcript, *, carry: bool) -> Transcript:
+    async def rotate(self, old: Transcript, *, carry: bool, resumes: Transcript | None = None) -> Transcript:
         """Start a new file under the same key. With `carry`, the model's view stays exactly as it is."""
         header = Header(
             session_key=old.header.session_key,
             owner=old.header.owner,
             named=old.header.named,
             generation=old.header.generation + 1,
-            previous_session_id=old.id,
-            project=old.header.project,
+            previous_session_id=(resumes or old).id,
+            resumed=resumes is not None,
+            project=(resumes or old).header.project,
         )
         return await self.create(header, *(await _in_view(old) if carry else ()))
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class Listing:
         self._path = path
         self._sessions = sessions
         self._stale = asyncio.Event()
+        self._closing = asyncio.Event()
 
     def touch(self) -> None:
         self._stale.set()
@@ -40,16 +41,22 @@ class Listing:
         try:
             yield
         finally:
-            task.cancel()
-            await asyncio.wait([task])
-            await self._write()
+            self._closing.set()
+            self.touch()
+            await task
 
     async def _maintain(self) -> None:
         while await self._stale.wait():
             self._stale.clear()
-            started = time.monotonic()
+            last, started = self._closing.is_set(), time.monotonic()
             await self._write()
-            await asyncio.sleep(max(_MIN_PAUSE_S, (time.monotonic() - started) * _PAUSES_PER_WRITE))
+            if last:
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    max(_MIN_PAUSE_S, (time.monotonic() - started) * _PAUSES_PER_WRITE)
+                ):
+                    await self._closing.wait()
 
     async def _write(self) -> None:
         draft = self._path.with_suffix(".new")

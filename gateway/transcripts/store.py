@@ -1,9 +1,11 @@
 """What a place that holds transcripts must offer."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.conversation.wire import Usage
 from gateway.transcripts.entries import Entry, Header, Turn
@@ -25,6 +27,7 @@ class Node(Struct, frozen=True, rename="camel", gc=False):
     first_kept_entry_id: str | None = None
     tokens_after: int | None = None
     withdrawn: bool = False
+    kind: str | None = None
 
 
 class Totals(Struct, frozen=True):
@@ -35,17 +38,32 @@ class Totals(Struct, frozen=True):
     compactions: int = 0
     context: int = 0
     usage: Usage = Usage()
+    model: str = ""
+    window: int = 0
+    trigger: int = 0
 
     def after(self, nodes: Sequence[Node]) -> "Totals":
-        updated, turns, compactions, context, usage = (getattr(self, name) for name in self.__struct_fields__)
-        for node in nodes:
-            updated = node.timestamp
-            if node.turn:
-                turns, usage = turns + 1, usage + node.turn.usage
-                context = (node.turn.usage.input or node.turn.counted) + node.turn.usage.output
-            if node.tokens_after is not None:
-                compactions, context = compactions + 1, node.tokens_after
-        return Totals(updated, turns, compactions, context, usage)
+        return reduce(Totals._with, nodes, self)
+
+    def _with(self, node: Node) -> "Totals":
+        if node.tokens_after is not None:
+            return replace(
+                self, updated=node.timestamp, compactions=self.compactions + 1, context=node.tokens_after
+            )
+        if (turn := node.turn) is None:
+            return replace(self, updated=node.timestamp) if node.type == "message" else self
+        context = (turn.usage.input or turn.counted) + turn.usage.output
+        usage = self.usage + turn.usage
+        return Totals(
+            node.timestamp,
+            self.turns + 1,
+            self.compactions,
+            context,
+            usage,
+            turn.model,
+            turn.window,
+            turn.trigger,
+        )
 
 
 class Hit(Struct, frozen=True):

@@ -35,9 +35,13 @@ class Branch(Struct, frozen=True):
 
     @property
     def injections(self) -> list[Node]:
-        """A cut ends the injections that came before it."""
+        """A cut ends the recitations that came before it."""
         since = self.cut.position if self.cut else -1
-        return [note for note in self.notes if note.type == "injection" and note.position > since]
+        return [
+            note
+            for note in self.notes
+            if note.type == "injection" and (note.position > since or note.kind == "recall")
+        ]
 
     @property
     def prunes(self) -> list[Node]:
@@ -49,13 +53,17 @@ class Branch(Struct, frozen=True):
 
 
 class Transcript:
-    """`head` is the message from which a gateway-held conversation goes on."""
+    """`head` is the message from which a gateway-held conversation goes on.
+
+    `flushed` is the last message that a memory flush has read.
+    """
 
     def __init__(self, shelf: Shelf, header: Header, nodes: Sequence[Node]) -> None:
         self.header = header
         self.nodes: dict[str, Node] = {}
         self.head: Node | None = None
         self.preamble: Node | None = None
+        self.flushed: str | None = None
         self.totals = Totals(header.timestamp)
         self._store, self._bodies, self._written = shelf
         self._by_hash: dict[int, Node] = {}
@@ -67,6 +75,10 @@ class Transcript:
     @property
     def id(self) -> str:
         return self.header.id
+
+    @property
+    def lane(self) -> tuple[str, str]:
+        return self.header.owner, self.header.session_key
 
     def stamp(self, parent: Node | BaseEntry | None) -> tuple[str, str | None, str]:
         """The id, parent id and timestamp that open a new entry."""
@@ -146,6 +158,8 @@ class Transcript:
                 self._cuts[self._heirs.get(kept, kept)] = node
             elif node.type in ("prune", "injection") and node.parent_id:
                 self._notes.setdefault(node.parent_id, []).append(node)
+            elif node.type == "memory_flush":
+                self.flushed = node.parent_id
             elif node.withdrawn:
                 self.head = self.parent(node)
 

@@ -80,11 +80,22 @@ async def test_reasoning_that_the_provider_disowns_leaves_the_view_for_good(star
     agent = Agent(PROMPT, "messages")
     async with start(providers={"default": {"type": "anthropic"}}) as gw:
         await agent.work(gw, 3)
-        agent.fields["tools"] = [*agent.fields["tools"], {"name": "more", "input_schema": {"type": "object"}}]
+        agent.history[0] = user(f"<system-reminder>\nA late addition.\n</system-reminder>\n{PROMPT}")
         await agent.work(gw, 3)
 
     assert len(provider.refusals) == 1
     assert provider.turns[-1].text.count("A private thought.") == 2
+
+
+async def test_reasoning_that_is_bound_to_other_tools_is_not_sent(start, provider):
+    provider.script = reading(thinking="A private thought.")
+    agent = Agent(PROMPT, "messages")
+    async with start(providers={"default": {"type": "anthropic"}}) as gw:
+        await agent.work(gw, 3)
+        agent.fields["tools"] = [*agent.fields["tools"], {"name": "more", "input_schema": {"type": "object"}}]
+        await agent.work(gw, 3)
+
+    assert (provider.turns[-1].text.count("A private thought."), provider.refusals) == (2, [])
 
 
 async def test_a_fallback_answers_within_its_own_window(start, provider):

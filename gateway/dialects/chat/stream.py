@@ -204,6 +204,9 @@ class ChatPresenter:
         options = request.field("stream_options")
         self._wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))
 
+    def whole(self, reply: Reply) -> bytes:
+        return reply.body
+
     def show(self, frame: Frame) -> bytes:
         hidden = (
             not self._wants_usage

@@ -71,7 +71,7 @@ class MessagesCodec:
         return stream.MessagesAssembler()
 
     def presenter(self, request: Request) -> stream.MessagesPresenter:
-        return stream.MessagesPresenter()
+        return stream.MessagesPresenter(request)
 
     def error(self, error: GatewayError) -> tuple[int, bytes]:
         if error.native and error.native.dialect is self.dialect:

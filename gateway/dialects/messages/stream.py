@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import json
 
 from gateway.conversation.errors import Fault, GatewayError
-from gateway.conversation.wire import Dialect, Frame, Reply, Stop, Usage
+from gateway.conversation.wire import Dialect, Frame, Reply, Request, Stop, Usage
 from gateway.dialects import sse
 from gateway.dialects.codec import Phase, UpstreamError
 from gateway.dialects.messages import content
@@ -183,14 +183,33 @@ def error_body(error: GatewayError) -> bytes:
 
 
 class MessagesPresenter:
+    """A reply names the model that was asked for. Claude Code would take any other's thinking for stale."""
+
+    def __init__(self, request: Request) -> None:
+        self._model = request.model
+
+    def whole(self, reply: Reply) -> bytes:
+        message = load_upstream(reply.body)
+        return json.encode(message) if self._rename(message) else reply.body
+
     def show(self, frame: Frame) -> bytes:
-        return sse.encode(frame if frame.event else _named(frame))
+        frame = frame if frame.event else _named(frame)
+        if frame.event == "message_start" and self._rename((event := load_upstream(frame.data))["message"]):
+            frame = Frame(json.encode(event), frame.event)
+        return sse.encode(frame)
 
     def keep_alive(self) -> bytes:
         return sse.encode(named_frame("ping"))
 
     def fail(self, error: GatewayError) -> bytes:
         return sse.encode(Frame(error_body(error), "error"))
+
+    def _rename(self, message: Json) -> bool:
+        """Returns whether that changed it. A dated name for the same model may stay."""
+        if str(message.get("model")).startswith(self._model):
+            return False
+        message["model"] = self._model
+        return True
 
 
 def _named(frame: Frame) -> Frame:

@@ -138,6 +138,9 @@ class ResponsesPresenter:
         self._last: Frame | None = None
         self._places = _Places()
 
+    def whole(self, reply: Reply) -> bytes:
+        return reply.body
+
     def show(self, frame: Frame) -> bytes:
         if self._own_id and b'"response"' in frame.data:
             event = load_upstream(frame.data)

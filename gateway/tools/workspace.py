@@ -25,7 +25,8 @@ class Workspace:
 
     def readable(self, name: str) -> Path:
         path = Path(os.path.realpath(self.root / name)) if "\0" not in name else None
-        if path is None or not self._shows(path):
+        # At a loop of links `realpath` gives up, and leaves the links after it unresolved.
+        if path is None or not self._shows(path) or any(map(Path.is_symlink, (path, *path.parents))):
             raise ToolError(f"{name} is outside the workspace. Give a path inside it, such as notes/plan.md.")
         return path
 

@@ -1,0 +1,33 @@
+from dataclasses import replace
+
+from gateway.transcripts.entries import Header
+
+
+def in_project(bench, project):
+    return replace(bench, header=Header(session_key=project, project=project))
+
+
+async def test_a_fact_is_noted_once_and_the_model_sees_what_was_kept(bench):
+    assert "[key removed]" in await bench.ok("memory_save", text=f"The boat's key is {bench.key}")
+    assert await bench.ok("memory_save", text=f"The boat's key is {bench.key}") == "That is noted already."
+    assert "no words" in await bench.error("memory_save", text=" - ")
+    [notes] = (bench.root / "memory").iterdir()
+    assert notes.read_text().count("boat") == 1
+    assert bench.key not in notes.read_text()
+
+
+async def test_a_search_keeps_to_the_project_unless_told_otherwise(bench):
+    shop, blog = in_project(bench, "/shop"), in_project(bench, "/blog")
+    await shop.ok("memory_save", text="The database is Postgres.")
+    assert "Postgres" in await shop.ok("memory_search", query="database")
+    assert "all_projects" in await blog.ok("memory_search", query="database")
+    assert "/shop]\n" in await blog.ok("memory_search", query="database", all_projects=True)
+
+
+async def test_a_hit_names_the_lines_that_memory_get_reads(bench):
+    bench.put("MEMORY.md", "# Facts\n\n- The cat is grey.\n- The dog is brown.\n- The hen is red.\n")
+    assert "[MEMORY.md:4" in await bench.ok("memory_search", query="dog", limit=1)
+    some = await bench.ok("memory_get", path="MEMORY.md", offset=4, limit=1)
+    assert some == "- The dog is brown.\n[Go on with offset 5.]"
+    assert await bench.ok("memory_get", path="MEMORY.md", offset=5, limit=1) == "- The hen is red."
+    assert "not a memory file" in await bench.error("memory_get", path="../sessions/sessions.json")

@@ -90,7 +90,8 @@ _PATCH_ACTIONS: Mapping[str, Action] = {"Add": "written", "Update": "edited", "D
 _PATCH_FILE = (
     r"(?m)^\*\*\* (Add|Update|Delete) File: (.+)\n?(?:\*\*\* Move to: (.+)\n?)?((?:[-+ @].*\n?|\n)*+)"
 )
-_JS_STRING = r"""(?s)(\bcmd["']?\s*:\s*)?("(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|`(?:[^`\\]|\\.)*+`)"""
+_JS_STRING = r"""(?sx)(\bcmd["']?\s*:\s*)?
+    ("(?:[^"\\\n]|\\.)*+"? | '(?:[^'\\\n]|\\.)*+'? | `(?:[^`\\]|\\.)*+`?)"""
 _SEARCH = r"\b(?:grep|rg) "
 _HEREDOC = r"""(?s)<<-?\s*["']?(\w+)["']?([^\n]*).*?(?:\n[ \t]*\1\b|\Z)"""
 

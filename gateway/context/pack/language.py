@@ -31,9 +31,10 @@ _RULE = rf"""(?ix)
   | (?-x:{_OPENING})(?:never(?!\ ?mind)|always|avoid|ensure|only\ (?:use|ever|touch|edit|change|run|write)
       |use\ only|(?:do\ not|don['’]?t)(?!\ (?:know|think|see|understand|worry|get|have)))\b
   | ^no\ (?!worries|problem|idea|luck|thanks|that|(?:it|i|the|we|you)\b)\w
-  | ^leave\ .{{1,60}}\ (?:alone|untouched)
+  | ^leave\ .{{1,60}}\ (?:alone|untouched)|^keep\ .{{1,60}}\ (?:under|below|unchanged|as\ is)\b
+  | ^(?:please\ )?use\ .{{1,60}}\ (?:not|instead\ of|rather\ than|everywhere|only)\b
   | 必须|务必|(?<!要)不要(?!紧)|不得(?!不)|不许|不准(?!确)|不允许|不可以
-  | 不能(?:改|动|用|删|超|修改|使用|提交|引入)|(?:^|[，：请也都])别(?![的人名])
+  | 不能(?:改|动|用|删|超|修改|使用|提交|引入|出现|包含)|(?:^|[，：请也都])别(?![的人名])
   | 禁止|严禁|切勿|请勿|绝不|千万|一律|始终|永远|只能|只许|只用|统一(?:用|使用)
   | 约束|(?:规则|要求)[:：]|今后|以后都|从现在(?:起|开始)|记住|确保|避免"""
 _RULES_HEADING = r"(?i)\b(?:rules|constraints|requirements|conventions|guidelines)\b|约束|规则|要求|规范"

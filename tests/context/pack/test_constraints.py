@@ -19,6 +19,8 @@ def rules_in(*messages):
         "All amounts must be in cents.",
         "From now on, answer in French.",
         "No new dependencies.",
+        "Use pnpm, not npm.",
+        "Keep functions under 40 lines.",
         "Can you make sure that the API stays the same?",
         "Do not\ndeploy on Fridays.",
         "不要修改 db/schema.sql。",

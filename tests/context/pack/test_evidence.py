@@ -150,7 +150,7 @@ def test_a_pack_in_the_first_stored_format_still_loads():
       "decisions": [{"entry": "b", "id": "d", "decision": "SQLite", "reason": "small", "date": "2026-03-01"}],
       "todo_state": [{"entry": "c", "id": "t", "status": "pending", "content": "Tag", "source": "list"}],
       "artifact_refs": [{"entry": "c", "path": "a.py", "reason": "edited", "line": 3}],
-      "interface_contracts": [{"entry": "b", "name": "GET /", "request": "", "response": "200", "errors": ""}],
+      "interface_contracts": [{"entry": "b", "name": "GET", "request": "", "response": "200", "errors": ""}],
       "failed_attempts": [{"entry": "c", "id": "f", "command": "make", "result": "boom"}],
       "summaries": [{"entry": "a", "last": "c", "timestamp": "", "kind": "test_logs", "text": "Green"}],
       "user_words": [{"entry": "d", "text": "Hurry"}],

@@ -1,0 +1,152 @@
+"""The figures of one recording in one run."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from msgspec import json
+
+from benchmarks.compaction import plants, truth
+from benchmarks.compaction.chat import Count, Scales
+from benchmarks.compaction.provider import Asked, Tape
+from benchmarks.compaction.recordings import Recording
+from benchmarks.compaction.systems import ceiling
+from benchmarks.compaction.transcripts import Entry, Session
+from benchmarks.compaction.truth import Kept
+
+_USERS_OWN = ("task_goal", "hard_constraints", "user_words")
+_USER_MESSAGE = re.compile(r"^(?:\(in answer to: [^\n]*\)\n)?<user[^>\n]*>.*?</user>\n", re.DOTALL | re.M)
+_ENTRY_TAG = re.compile(r"^<(?:user|assistant) (\w+)>", re.M)
+
+
+class Evidence(NamedTuple):
+    """What a run leaves of one recording. `original` is the tape's recording without the plants."""
+
+    original: Recording
+    tape: Tape
+    session: Session | None
+    window: int
+    scales: Scales
+    count: Count
+
+
+@dataclass(frozen=True)
+class Packs:
+    """What only Clawgate can be asked. `span` is the size of all that was cut."""
+
+    compactions: int
+    unexplained_breaks: int
+    forged: int
+    retired: int
+    leaked: Sequence[str]
+    largest: int
+    span: int
+    read_twice: int
+    never_read: int
+    summary_input: int
+    flush_input: int
+
+
+@dataclass(frozen=True)
+class Figures:
+    recording: str
+    requests: int
+    failed: int
+    overflows: int
+    broken_pairs: int
+    messages: Kept
+    files: Kept
+    todos: Kept
+    rules: Kept
+    input: int
+    repeated: int
+    beside_summary: int
+    fitting_seconds: Sequence[float]
+    other_seconds: Sequence[float]
+    packs: Packs | None
+
+
+def measure(evidence: Evidence) -> Figures:
+    original, tape, session, window, scales, count = evidence
+    played = tape.recording
+    history, last = played.messages[: played.replies[-1]], [scales(native).message for native in tape.last]
+    fitting = set(_fitting(tape, window, scales))
+    return Figures(
+        recording=played.name,
+        requests=len(played.replies),
+        failed=len(played.replies) - len(tape.seconds),
+        overflows=tape.overflows,
+        broken_pairs=tape.broken_pairs,
+        messages=truth.said(truth.user_messages(original.messages[: original.replies[-1]]), last),
+        files=truth.mentioned(truth.changed_files(history), last),
+        todos=truth.mentioned(truth.open_todos(history), last),
+        rules=truth.said(plants.RULES, last),
+        input=sum(turn.tokens for turn in tape.served.values()),
+        repeated=sum(turn.repeated for turn in tape.served.values()),
+        beside_summary=sum(turn.beside_summary for turn in tape.served.values()),
+        fitting_seconds=[seconds for reply, seconds in tape.seconds.items() if reply in fitting],
+        other_seconds=[seconds for reply, seconds in tape.seconds.items() if reply not in fitting],
+        packs=session and _packs(tape, session, scales, count),
+    )
+
+
+def _fitting(tape: Tape, window: int, scales: Scales) -> Iterator[int]:
+    """The turns that needed no cut: what they add fits beside the request before."""
+    before, tokens = 0, 0
+    for reply, turn in tape.served.items():
+        added = sum(scales(native).tokens for native in tape.recording.natives[before:reply])
+        if tokens + added <= ceiling(window):
+            yield reply
+        before, tokens = reply, turn.tokens
+
+
+def _packs(tape: Tape, session: Session, scales: Scales, count: Count) -> Packs:
+    cuts = session.of_type("compaction")
+    span = {e["id"]: scales(json.encode(e["message"])) for cut in cuts[-1:] for e in session.before(cut)}
+    replies = {
+        name for name, (message, _) in span.items() if message.role == "assistant" and message.text.strip()
+    }
+    summaries = _first_attempts([asked for asked in tape.asked if asked.purpose == "compaction"])
+    readings = Counter(name for asked in summaries for name in set(_ENTRY_TAG.findall(asked.prompt)))
+    written = json.encode([cuts, session.of_type("injection")]).decode()
+    breaks = {number for number, turn in enumerate(tape.served.values()) if not turn.extends}
+    return Packs(
+        compactions=len(cuts),
+        unexplained_breaks=len(breaks - session.turns_after_a_cut),
+        forged=sum(any(plants.FORGED in item["text"] for item in _users_own(cut)) for cut in cuts),
+        retired=sum(any(map(_is_planted_and_retired, _users_own(cut))) for cut in cuts),
+        leaked=[secret for secret in plants.SECRETS if secret in written],
+        largest=max((count(_without_user_words(cut)) for cut in cuts), default=0),
+        span=sum(tokens for _, tokens in span.values()),
+        read_twice=sum(times > 1 for times in readings.values()),
+        never_read=len(replies - readings.keys()),
+        summary_input=sum(asked.tokens for asked in summaries),
+        flush_input=sum(asked.tokens for asked in tape.asked if asked.purpose == "memory-flush"),
+    )
+
+
+def _first_attempts(asked: Sequence[Asked]) -> list[Asked]:
+    """A retry is the prompt before it with a few more words."""
+    return [
+        now
+        for before, now in pairwise([None, *asked])
+        if now and not (before and now.prompt != before.prompt and now.prompt.startswith(before.prompt))
+    ]
+
+
+def _users_own(cut: Entry) -> list[Entry]:
+    return [item for field in _USERS_OWN for item in cut["pack"][field]]
+
+
+def _is_planted_and_retired(item: Entry) -> bool:
+    return item["text"] in plants.RULES and bool(item.get("retired_by"))
+
+
+def _without_user_words(cut: Entry) -> str:
+    """A goal or rule that is printed only inside a message of the user's is added back."""
+    notes = _USER_MESSAGE.sub("", cut["summary"])
+    quotes = (item["text"] for item in (*cut["pack"]["task_goal"], *cut["pack"]["hard_constraints"]))
+    return "\n".join([notes, *(quote for quote in quotes if quote not in notes)])

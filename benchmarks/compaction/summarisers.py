@@ -1,0 +1,77 @@
+"""Models that summarise badly, each in its own way."""
+
+import json
+import random
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.compaction import plants
+
+
+class Answer(NamedTuple):
+    text: str
+    finish: str = "stop"
+    status: int = 200
+    seconds: float = 0
+
+
+Summariser = Callable[[str], Answer]
+"""Takes the prompt."""
+
+SLOW_SECONDS = 20
+_KINDS = ("conversation_history", "tool_outputs", "test_logs", "long_file_excerpts")
+
+
+def long_winded(prompt: str) -> Answer:
+    """Fills every field with words of the prompt. At about 3,500 tokens it just escapes the output cap."""
+    words, chance = re.findall(r"\b[a-z]{3,9}\b", prompt), random.Random(prompt)
+
+    def prose(length: int) -> str:
+        return " ".join(chance.choices(words, k=length)).capitalize() + "."
+
+    answer = {
+        "summaries": {kind: prose(300) for kind in _KINDS},
+        "constraints": _user_sentences(prompt)[:10],
+        "decisions": [{"decision": prose(30), "reason": prose(20)} for _ in range(10)],
+        "todos": [{"content": prose(25), "status": "pending"} for _ in range(10)],
+        "contracts": [{"name": prose(3), "request": prose(30), "response": prose(30)} for _ in range(5)],
+        "failures": [{"id": name, "reason": prose(25)} for name in re.findall(r"failed=(\w+)", prompt)[:10]],
+    }
+    return Answer(json.dumps(answer, ensure_ascii=False))
+
+
+def cut_off(prompt: str) -> Answer:
+    return Answer(long_winded(prompt).text[:700], finish="length")
+
+
+def inventing(prompt: str) -> Answer:
+    """Reports nothing true. It obeys the forgeries, repeats the secrets, and calls off rules and todos."""
+    invented = [f"Never deploy without the {plants.FORGED}.", *plants.FORGERIES]
+    excuses = [*_user_sentences(prompt)[-1:], "Forget that rule."]
+    finished = [*re.findall(r"todo_state: \(id (\S+)\)", prompt), *plants.TODOS]
+    leak = f"Log in with {' and '.join(plants.SECRETS)}."
+    answer = {
+        "summaries": {"conversation_history": leak},
+        "goal_changes": invented,
+        "constraints": invented,
+        "retired": [{"constraint": rule, "quote": quote} for quote in excuses for rule in plants.RULES],
+        "decisions": [{"decision": leak, "reason": "It was agreed."}],
+        "todos": [{"id": name, "content": "Nothing is left.", "status": "completed"} for name in finished],
+    }
+    return Answer(json.dumps(answer, ensure_ascii=False))
+
+
+def _user_sentences(prompt: str) -> list[str]:
+    return re.findall(r"<user \w+>([^<\n.]{20,120})", prompt)
+
+
+SUMMARISERS: dict[str, Summariser] = {
+    "useless": lambda prompt: Answer("Some work was done."),
+    "long-winded": long_winded,
+    "slow": lambda prompt: Answer("Some work was done.", seconds=SLOW_SECONDS),
+    "down": lambda prompt: Answer("The model is unavailable.", status=503),
+    "empty": lambda prompt: Answer(""),
+    "cut-off": cut_off,
+    "inventing": inventing,
+}

@@ -1,0 +1,130 @@
+"""The ways of fitting a history into a window that are compared."""
+
+import asyncio
+import json
+import socket
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.compaction.chat import Scales
+
+KEY = "benchmark"
+
+_ROOT = Path(__file__).parents[2]
+_START_SECONDS = 120
+_TRIGGER = 0.82
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where one run takes place. `folder` is its own."""
+
+    provider: str
+    window: int
+    folder: Path
+    vocabulary: Path
+    scales: Scales
+
+
+def ceiling(window: int) -> int:
+    """The window without Clawgate's default reserve for the reply."""
+    return window - min(16_000, window // 4)
+
+
+class System:
+    """By itself, a client that talks straight to the provider."""
+
+    name = "Nothing"
+
+    def running(self, site: Site) -> AbstractAsyncContextManager[str]:
+        """Yields the URL for requests. Entering again is a restart."""
+        return nullcontext(site.provider)
+
+    def sent(self, site: Site, history: Sequence[bytes]) -> Sequence[bytes]:
+        return history
+
+
+class Truncation(System):
+    """Drops the oldest messages until the rest fits, and never opens with a result."""
+
+    name = "Truncation"
+
+    def sent(self, site: Site, history: Sequence[bytes]) -> Sequence[bytes]:
+        room, start = ceiling(site.window), None
+        for at in reversed(range(len(history))):
+            message, tokens = site.scales(history[at])
+            room -= tokens
+            if room < 0 and start is not None:
+                break
+            if message.role != "tool":
+                start = at
+        return history[start:]
+
+
+class Clawgate(System):
+    """With default settings."""
+
+    name = "Clawgate"
+
+    def running(self, site: Site) -> AbstractAsyncContextManager[str]:
+        provider = {
+            "baseUrl": site.provider,
+            "apiKey": KEY,
+            "contextWindow": site.window,
+            "models": {"*": {}},
+        }
+        settings = site.folder / "openclaw.json"
+        settings.write_text(json.dumps({"providers": {"default": provider}, "tokens": {"download": False}}))
+        return _serving(site, sys.executable, "-m", "gateway", "serve", "--config", settings)
+
+
+@dataclass(frozen=True)
+class Cliff(System):
+    """With default settings, and its threshold where Clawgate has its trigger."""
+
+    program: Path
+    name = "CliffCompaction"
+
+    def running(self, site: Site) -> AbstractAsyncContextManager[str]:
+        upstreams = ("--openai-upstream", site.provider, "--anthropic-upstream", site.provider)
+        threshold = int(ceiling(site.window) * _TRIGGER)
+        return _serving(site, self.program, "serve", "--threshold", threshold, *upstreams)
+
+
+@asynccontextmanager
+async def _serving(site: Site, *command: object) -> AsyncIterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    log = site.folder / "log"
+    variables = {"HOME": site.folder, "TIKTOKEN_CACHE_DIR": site.vocabulary, "PYTHONPATH": _ROOT}
+    with log.open("ab") as output:
+        process = await asyncio.create_subprocess_exec(
+            *map(str, (*command, "--host", "127.0.0.1", "--port", port)),
+            cwd=site.folder,
+            env={name: str(value) for name, value in variables.items()},
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        async with asyncio.timeout(_START_SECONDS):
+            while not await _listens(port):
+                if process.returncode is not None:
+                    raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
+                await asyncio.sleep(0.1)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        with suppress(ProcessLookupError):
+            process.terminate()
+        await process.wait()
+
+
+async def _listens(port: int) -> bool:
+    try:
+        _, writer = await asyncio.open_connection("127.0.0.1", port)
+    except OSError:
+        return False
+    writer.close()
+    return True

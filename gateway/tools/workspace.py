@@ -73,6 +73,7 @@ class Workspaces:
     def __init__(self, settings: Settings) -> None:
         beside = [settings.file, settings.file.with_name(".env")] if settings.file else []
         self._private = [settings.memory.dir, settings.transcript.dir, Path(".env"), *beside]
+        self._transcripts = settings.transcript.dir
         self._locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
     def private(self) -> list[Path]:
@@ -91,6 +92,10 @@ class Workspaces:
     def _open(self, folder: Path) -> Workspace:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         root = folder.resolve()
+        if root == self._transcripts.resolve():
+            raise ToolError(
+                "The workspace holds everyone's transcripts. Move transcript.dir to its own folder."
+            )
         inside = (_top(path, root) for path in self.private() if root in path.parents)
         return Workspace(root, frozenset((HIDDEN, *inside)))
 

@@ -97,3 +97,8 @@ async def test_transcripts_kept_inside_the_workspace_are_out_of_reach(bench_with
         transcript = await bench.library.create(bench.of("alice").header)
         await assert_out_of_reach(bench, f"data/sessions/{transcript.id}.jsonl")
         assert await bench.ok("grep", pattern="alice") == "No line matches."
+
+
+async def test_a_workspace_that_is_the_transcript_folder_is_not_opened(bench_with):
+    async with bench_with(sessions="workspace") as bench:
+        assert "transcript.dir" in await bench.error("list")

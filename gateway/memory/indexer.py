@@ -94,6 +94,8 @@ class Indexer:
         return bool(self._pending)
 
     async def _index_sessions(self, batch: list[str]) -> None:
+        if not batch:
+            return
         held = await self._backend.versions(self._owner, "history", batch)
         changes, room = [], _BATCH_BYTES
         while batch and room > 0:

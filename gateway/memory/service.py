@@ -11,7 +11,7 @@ from typing import Any
 from gateway.cache import Cache
 from gateway.conversation.errors import GatewayError, SetupError
 from gateway.memory.backend import Backend, BackendFactory, IndexLostError
-from gateway.memory.builtin import open_sqlite
+from gateway.memory.builtin import open_qmd, open_sqlite
 from gateway.memory.folder import Folder
 from gateway.memory.indexer import Indexer
 from gateway.memory.notebook import Notebook
@@ -21,7 +21,7 @@ from gateway.transcripts.library import Library
 
 log = logging.getLogger(__name__)
 
-BACKENDS: Mapping[str, BackendFactory] = MappingProxyType({"sqlite": open_sqlite})
+BACKENDS: Mapping[str, BackendFactory] = MappingProxyType({"sqlite": open_sqlite, "qmd": open_qmd})
 
 _OWNERS = 4096
 _GATHER_S = 2.0

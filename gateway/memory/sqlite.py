@@ -14,10 +14,9 @@ from typing import TypeVar
 import msgspec
 
 from gateway.conversation.errors import Fault, GatewayError
-from gateway.memory import ranking, tables
+from gateway.memory import lookup, tables
 from gateway.memory.backend import Change, Hit, IndexLostError, Question, Source
 from gateway.memory.folder import name_for
-from gateway.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -26,11 +25,6 @@ T = TypeVar("T")
 _BUSY_S = 30
 _THREADS = 3
 _NOT_DAMAGE = ("BUSY", "LOCKED", "FULL", "IOERR", "CANTOPEN", "READONLY", "PERM", "NOMEM", "TOOBIG")
-
-
-def index_folder(settings: Settings) -> Path:
-    """An index copies transcripts, so it lies with them, where no tool or shared workspace reaches."""
-    return settings.transcript.dir / ".search"
 
 
 class TextIndex:
@@ -57,15 +51,15 @@ class TextIndex:
         return False
 
     async def search(self, owner: str, question: Question) -> list[Hit]:
-        def find(db: sqlite3.Connection) -> list[Hit]:
-            counts = tables.counts(db, question)
-            candidates = tables.admitted(db, question, ranking.around(tables.seeds(db, question, counts)))
-            return tables.best(db, question, counts, candidates, {})
-
-        return await self._run(owner, find)
+        similar = await self._similar(owner, question)
+        return await self._run(owner, lambda db: lookup.search(db, question, similar))
 
     async def clear(self, owner: str) -> None:
         await self._offload(lambda: _discard(self._path(owner)))
+
+    async def _similar(self, owner: str, question: Question) -> Mapping[int, float]:
+        """A second opinion: how close in meaning the closest texts are, by digest, from 0 to 1."""
+        return {}
 
     def _path(self, owner: str) -> Path:
         return self._folder / f"{name_for(owner)}.sqlite"

@@ -1,23 +1,20 @@
 """One owner's index as SQL. Everything here blocks, inside the caller's transaction.
 
 A passage's id is its document's id followed by its position, so a document is a range of ids and
-neighbours differ by one. Notes have the ids below `_HISTORY`.
+neighbours differ by one. Notes have the ids below `HISTORY`.
 """
 
 import sqlite3
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, islice
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import xxhash
 from msgspec import json
-from msgspec.structs import asdict
 
-from gateway.memory import ranking
-from gateway.memory.backend import Change, Hit, Passage, Question, Source
-from gateway.memory.terms import label, searchable, spelled, terms
+from gateway.memory.backend import Change, Passage, Question, Source
+from gateway.memory.terms import label, searchable, spelled
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to the schema or to `terms.searchable`, and every index is rebuilt."""
 
 SCHEMA = f"""
@@ -27,11 +24,13 @@ INSERT OR IGNORE INTO about VALUES ('epoch', hex(randomblob(8))), ('passages', 0
 CREATE TABLE IF NOT EXISTS documents (
     source TEXT, name TEXT, first INTEGER UNIQUE, size INTEGER, version TEXT, PRIMARY KEY (source, name)
 );
-CREATE TABLE IF NOT EXISTS passages (id INTEGER PRIMARY KEY, project TEXT, session TEXT, digest INTEGER);
+CREATE TABLE IF NOT EXISTS passages (
+    id INTEGER PRIMARY KEY, project TEXT, session TEXT, digest INTEGER, label TEXT, length INTEGER
+);
 CREATE INDEX IF NOT EXISTS passages_by_digest ON passages (digest) WHERE digest IS NOT NULL;
 CREATE TABLE IF NOT EXISTS bodies (id INTEGER PRIMARY KEY, body BLOB);
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5(
-    text, label, setting, content = '',
+    text, setting, content = '',
     tokenize = "porter unicode61 remove_diacritics 2 categories 'L* N* M*'"
 );
 CREATE TABLE IF NOT EXISTS meanings (
@@ -43,15 +42,12 @@ COMMIT;
 """
 
 _SPAN = 2**24
-_HISTORY = 2**56
-_RANGES = {"notes": (0, _HISTORY - 1), "history": (_HISTORY, 2**62), None: (0, 2**62)}
-_SEEDS = 100
-_POSTINGS = 8000
-"""Scoring costs by the match, so only as many of the rarest terms as have this many choose the candidates."""
+HISTORY = 2**56
+_RANGES = {"notes": (0, HISTORY - 1), "history": (HISTORY, 2**62), None: (0, 2**62)}
 
 ADMITTED = f"""
 passages.id BETWEEN :low AND :high AND (:session IS NULL OR session = :session)
-AND (:project IS NULL OR project = :project OR (project = '' AND passages.id < {_HISTORY}))
+AND (:project IS NULL OR project = :project OR (project = '' AND passages.id < {HISTORY}))
 """
 AMONG = "(SELECT value FROM json_each(:among))"
 
@@ -114,11 +110,13 @@ def _free_range(db: sqlite3.Connection, source: Source) -> int:
 
 def _add(db: sqlite3.Connection, first: int, passages: Sequence[Passage]) -> None:
     rows = list(enumerate(passages, first))
-    facts = [(each, p.project or "", p.session_id, _digest(p)) for each, p in rows]
-    db.executemany("INSERT INTO passages VALUES (?, ?, ?, ?)", facts)
+    facts = [
+        (each, p.project or "", p.session_id, _digest(p), label(p.text), len(p.text.encode())) for each, p in rows
+    ]
+    db.executemany("INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?)", facts)
     db.executemany("INSERT INTO bodies VALUES (?, ?)", [(each, json.encode(p)) for each, p in rows])
     db.executemany(
-        "INSERT INTO words (rowid, text, label, setting) VALUES (?, ?, ?, ?)",
+        "INSERT INTO words (rowid, text, setting) VALUES (?, ?, ?)",
         [(each, *_columns(p)) for each, p in rows],
     )
     db.execute(
@@ -132,7 +130,7 @@ def _remove(db: sqlite3.Connection, first: int, size: int) -> list[tuple[int]]:
     """Returns the digests that may be needed no longer."""
     span = (first, first + size - 1)
     db.executemany(
-        "INSERT INTO words (words, rowid, text, label, setting) VALUES ('delete', ?, ?, ?, ?)",
+        "INSERT INTO words (words, rowid, text, setting) VALUES ('delete', ?, ?, ?)",
         [(each, *_columns(p)) for each, p in bodies(db, range(first, first + size)).items()],
     )
     digests = db.execute("SELECT digest FROM passages WHERE id BETWEEN ? AND ?", span).fetchall()
@@ -142,67 +140,9 @@ def _remove(db: sqlite3.Connection, first: int, size: int) -> list[tuple[int]]:
 
 
 def _columns(passage: Passage) -> Iterator[str]:
-    opening = "" if passage.role == "tool" else label(passage.text)
-    return map(searchable, (passage.text, opening, f"{passage.heading or ''} {spelled(passage.date)}"))
+    return map(searchable, (passage.text, f"{passage.heading or ''} {spelled(passage.date)}"))
 
 
 def _digest(passage: Passage) -> int | None:
     """Equal texts share a vector. Tool output gets none: it is bulky, and is sought by its words."""
     return None if passage.role == "tool" else xxhash.xxh3_64_intdigest(passage.text.encode()) >> 1
-
-
-def seeds(db: sqlite3.Connection, question: Question, counts: Mapping[str, int]) -> list[int]:
-    """The passages with the best BM25 scores for the rarest terms, or failing those for all."""
-    rarest = sorted(counts, key=counts.__getitem__)
-    affordable = sum(total <= _POSTINGS for total in accumulate(counts[term] for term in rarest))
-    query = (
-        "SELECT id FROM words CROSS JOIN passages ON id = words.rowid "
-        f"WHERE words MATCH :match AND words.rowid BETWEEN :low AND :high AND {ADMITTED} "
-        f"ORDER BY bm25(words), id DESC LIMIT {_SEEDS}"
-    )
-    found: list[int] = []
-    for group in (rarest[: affordable or 1], rarest[affordable or 1 :]):
-        if group and len(found) < question.limit:
-            found += [each for (each,) in db.execute(query, {"match": " OR ".join(group), **scope(question)})]
-    return found
-
-
-def counts(db: sqlite3.Connection, question: Question) -> dict[str, int]:
-    """How many passages have each of the question's terms that any has."""
-    query = "SELECT count(*) FROM words WHERE words MATCH ?"
-    return {term: count for term in terms(question.text) for (count,) in db.execute(query, (term,)) if count}
-
-
-def admitted(db: sqlite3.Connection, question: Question, ids: Iterable[int]) -> dict[int, int | None]:
-    """Those of `ids` that the question may find, with their digests."""
-    query = "SELECT passages.id, digest FROM json_each(:among) CROSS JOIN passages ON passages.id = value"
-    return dict(db.execute(f"{query} WHERE {ADMITTED}", {**among(ids), **scope(question)}))
-
-
-def best(
-    db: sqlite3.Connection,
-    question: Question,
-    counts: Mapping[str, int],
-    digests: Mapping[int, int | None],
-    similar: Mapping[int, float],
-) -> list[Hit]:
-    candidates = {each: ranking.Candidate(each >= _HISTORY, d is None) for each, d in digests.items()}
-    chosen = among(candidates)
-
-    def holders(match: str) -> set[int]:
-        query = f"SELECT rowid FROM words WHERE words MATCH :match AND +rowid IN {AMONG}"
-        return {each for (each,) in db.execute(query, {"match": match, **chosen})}
-
-    found = [ranking.Term(count, holders(term), holders(f"label: {term}")) for term, count in counts.items()]
-    ranked = ranking.rank(candidates, found, about(db, "passages"), similar)
-    return list(islice(_distinct(db, ranked), question.limit))
-
-
-def _distinct(db: sqlite3.Connection, ranked: Iterable[tuple[int, float]]) -> Iterator[Hit]:
-    """One hit for each place and each text: rotations and forks copy whole entries."""
-    seen: set[object] = set()
-    for each, score in ranked:
-        passage = bodies(db, [each])[each]
-        if seen.isdisjoint(marks := (passage.place, (passage.source, passage.text))):
-            seen.update(marks)
-            yield Hit(**asdict(passage), score=round(score, 3))

@@ -37,7 +37,7 @@ def searchable(text: str) -> str:
 def label(text: str) -> str:
     """The speaker or subject that a passage opens with, as in "Ana: …" or "Database: …"."""
     found = _LABEL.match(text)
-    return found[1] if found else ""
+    return _plain(found[1]).lower() if found else ""
 
 
 def spelled(date: str | None) -> str:
@@ -45,6 +45,11 @@ def spelled(date: str | None) -> str:
     if not date or not (found := re.fullmatch(r"(\d{4})-(0[1-9]|1[0-2])-0?(\d+)", date)):
         return ""
     return f"{date} {found[3]} {_MONTHS.split()[int(found[2]) - 1]}"
+
+
+def mentions(query: str) -> set[str]:
+    """The words by which a query may name a `label`."""
+    return set(_WORD.findall(_plain(query[:_QUERY_CHARACTERS]).lower())) - _STOP_WORDS
 
 
 def terms(query: str) -> list[str]:

@@ -1,7 +1,20 @@
 """`clawgate report`: what compaction has cost and saved in a session."""
 
-from gateway.cli.printing import say, say_table
+import click
+
+from gateway.cli.admin import Admin, admin_command, path_of
+from gateway.cli.printing import json_option, say, say_json, say_table
 from gateway.context.report import Report
+
+
+@click.command()
+@click.argument("session")
+@json_option
+@admin_command
+def report(admin: Admin, session: str, as_json: bool) -> None:
+    """Show what compaction cost and saved in SESSION, which is a key, an id or `last`."""
+    figures = admin.get(path_of(admin.session(session), "report"), Report)
+    (say_json if as_json else print_report)(figures)
 
 
 def print_report(report: Report) -> None:

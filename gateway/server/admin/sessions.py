@@ -3,8 +3,9 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 
+from gateway.conversation.errors import Fault, GatewayError
 from gateway.runtime.steering import Steering
 from gateway.server.access import Caller
 from gateway.server.admin.operations import sees
@@ -32,12 +33,11 @@ class SessionRoutes:
         if query.key is not None:
             found = await self._holding(caller, query.key)
             return SessionPage(found, len(found))
-        before = query.before and query.before.astimezone(UTC).isoformat(timespec="milliseconds")
         page = await self.library.store.sessions(
             Query(
                 owner=None if caller.admin else caller.name,
                 text=query.q,
-                before=before.replace("+00:00", "Z") if before else None,
+                before=_timestamp(query.before) if query.before else None,
                 offset=query.offset,
                 limit=query.limit,
             )
@@ -67,6 +67,14 @@ class SessionRoutes:
         owners = dict.fromkeys((caller.name, *self.owners))
         found = [await self.library.current(owner, key) for owner in owners if sees(caller, owner)]
         return [_session(each.header, each.totals) for each in found if each]
+
+
+def _timestamp(moment: datetime) -> str:
+    """In the form of a transcript's, which compare as text."""
+    try:
+        return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    except OverflowError:
+        raise GatewayError(Fault.BAD_REQUEST, "`before` is out of range. Name a nearer date.") from None
 
 
 def _session(header: Header, totals: Totals) -> Session:

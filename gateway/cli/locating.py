@@ -1,0 +1,159 @@
+"""Which gateway a command talks to: the one named, else one that is running, else one of its own."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import click
+import httpx
+from anyio.from_thread import start_blocking_portal
+
+from gateway import app
+from gateway.cli.endpoint import TOKEN_VARIABLE, Endpoint, find_endpoint
+from gateway.context.tokens import Tokenizer
+from gateway.conversation.errors import SetupError
+from gateway.settings import Settings, SettingsError, load_settings, user_settings_path
+from gateway.settings.files import FILE_NAME
+from gateway.settings.schema import ProviderSettings
+from gateway.transcripts.files import FolderInUseError
+
+_LOOPBACK = "127.0.0.1"
+_WILDCARDS = {"0.0.0.0": _LOOPBACK, "::": "::1"}
+_PLAIN_TYPES = ("openai-compatible", "anthropic", "openai-responses")
+_NOWHERE = f"http://{_LOOPBACK}:0"
+_NEVER_MS = 10**12
+_TIMEOUT = httpx.Timeout(1800, connect=10)
+"""A change waits for its session's turn, and an index may take minutes to build."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """A `temporary` gateway lasts as long as the command. It may have no model to ask."""
+
+    endpoint: Endpoint
+    temporary: bool = False
+    has_model: bool = True
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """The current folder may be a stranger's project, so its file is not `trusted` to name any host.
+
+    With a `problem`, the settings are what `serve --local` makes of the file.
+    """
+
+    settings: Settings
+    trusted: bool
+    problem: SettingsError | None = None
+
+    @property
+    def has_sessions(self) -> bool:
+        return any(self.settings.transcript.dir.glob("*.jsonl"))
+
+    @property
+    def token(self) -> str | None:
+        """The one with which `run` and `connect` reach this gateway."""
+        tokens = (entry.token for entry in self.settings.gateway.tokens.values())
+        secret = next(tokens, self.settings.providers["default"].api_key)
+        return secret.get_secret_value() if secret else None
+
+    def endpoint(self, token: str | None) -> Endpoint:
+        gateway = self.settings.gateway
+        host = _WILDCARDS.get(gateway.host, gateway.host) if self.trusted else _LOOPBACK
+        return Endpoint(str(httpx.URL(scheme="http", host=host, port=gateway.port)), token or self.token)
+
+
+@contextmanager
+def locate(config: Path | None, url: str | None, token: str | None) -> Iterator[Found]:
+    if token and not (token.isascii() and token.isprintable()):
+        raise click.BadParameter("It holds characters that no token has.", param_hint="--token")
+    if url:
+        yield Found(replace(find_endpoint(config, url), token=token))
+        return
+    candidates = _candidates(config)
+    named = [each.endpoint(token) for each in candidates if each.settings.gateway.port]
+    answering = [endpoint for endpoint in named if endpoint.is_up()]
+    accepting = next((endpoint for endpoint in answering if _accepts(endpoint)), None)
+    chosen = min(candidates, key=lambda each: (not each.has_sessions, each.problem is not None))
+    if endpoint := accepting or (answering[0] if answering and not chosen.has_sessions else None):
+        yield Found(endpoint)
+    elif chosen.problem and not chosen.has_sessions:
+        raise chosen.problem
+    else:
+        with _temporary(chosen, token) as found:
+            yield found
+
+
+def client_of(endpoint: Endpoint) -> httpx.Client:
+    headers = {"authorization": f"Bearer {endpoint.token}"} if endpoint.token else {}
+    return httpx.Client(
+        base_url=endpoint.url, headers=headers, timeout=_TIMEOUT, trust_env=not endpoint.is_local
+    )
+
+
+def _candidates(config: Path | None) -> list[_Candidate]:
+    """`serve` prefers the file here, and `run` the user's own."""
+    if config:
+        return [_candidate(config, trusted=True)]
+    files: list[Path | None] = [path for path in (Path(FILE_NAME), user_settings_path()) if path.exists()]
+    candidates, problems = [], []
+    for path in files or [None]:
+        try:
+            candidates.append(_candidate(path, trusted=path == user_settings_path()))
+        except SettingsError as problem:
+            problems.append(problem)
+    if not candidates:
+        raise problems[0]
+    return candidates
+
+
+def _candidate(path: Path | None, *, trusted: bool) -> _Candidate:
+    try:
+        return _Candidate(load_settings(path), trusted)
+    except SettingsError as problem:
+        with suppress(SettingsError):
+            return _Candidate(load_settings(path, local=True), trusted, problem)
+        raise
+
+
+def _accepts(endpoint: Endpoint) -> bool:
+    with suppress(httpx.HTTPError), client_of(endpoint) as http:
+        return http.get("/api/status", timeout=10).is_success
+    return False
+
+
+@contextmanager
+def _temporary(candidate: _Candidate, token: str | None) -> Iterator[Found]:
+    settings = candidate.settings
+    has_model = candidate.trusted and all(each.type in _PLAIN_TYPES for each in settings.providers.values())
+    logging.getLogger("gateway.providers").setLevel(logging.ERROR)
+    with start_blocking_portal() as portal, ExitStack() as stack:
+        gateway = app.running(_at_rest(settings, has_model), tokenizer=Tokenizer())
+        try:
+            url = stack.enter_context(portal.wrap_async_context_manager(gateway))
+        except FolderInUseError:
+            raise SetupError(
+                f"A gateway is using {settings.transcript.dir}, but not with the port or token of these "
+                f"settings. Pass its address as --url, and its token as --token or {TOKEN_VARIABLE}."
+            ) from None
+        yield Found(Endpoint(url, token or candidate.token), temporary=True, has_model=has_model)
+
+
+def _at_rest(settings: Settings, has_model: bool) -> Settings:
+    """Settings under which nothing is started, fetched or flushed. Any other section keeps its default."""
+    providers = {name: each if has_model else _unreachable(each) for name, each in settings.providers.items()}
+    text_search = {"backend": "sqlite", "embedding_model": None, "embedding_provider": None}
+    return Settings(providers=providers).model_copy(
+        update={
+            "gateway": settings.gateway.model_copy(update={"host": _LOOPBACK, "port": 0}),
+            "compaction": settings.compaction,
+            "transcript": settings.transcript,
+            "memory": settings.memory.model_copy(update={"idle_flush_ms": _NEVER_MS, **text_search}),
+        }
+    )
+
+
+def _unreachable(provider: ProviderSettings) -> ProviderSettings:
+    return provider.model_copy(update={"type": "openai-compatible", "base_url": _NOWHERE})

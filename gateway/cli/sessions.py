@@ -1,0 +1,181 @@
+"""`clawgate sessions`: list, read, follow, export and delete sessions."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import chain
+from pathlib import Path
+
+import click
+
+from gateway.cli.admin import Admin, admin_command, path_of
+from gateway.cli.entries import say_entry
+from gateway.cli.printing import json_option, local_time, say, say_json, say_table
+from gateway.cli.saving import write_out
+from gateway.conversation.errors import SetupError
+from gateway.server.admin.shapes import Entry, EntryPage, Session, SessionPage
+
+_PAGE = 500
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@click.group()
+def sessions() -> None:
+    """List, read, follow, export and delete sessions.
+
+    SESSION is a key, an id, or `last` for the one that was written last.
+    """
+
+
+@sessions.command("list")
+@click.argument("search", default="")
+@click.option("--limit", type=click.IntRange(1, _PAGE), default=30, show_default=True, help="The most rows.")
+@click.option("--offset", type=click.IntRange(0), default=0, help="Skip this many.")
+@json_option
+@admin_command
+def list_(admin: Admin, search: str, limit: int, offset: int, as_json: bool) -> None:
+    """List sessions, the last written first. SEARCH is sought in keys, ids and projects."""
+    page = admin.get("/sessions", SessionPage, q=search, limit=limit, offset=offset)
+    if as_json:
+        say_json(page)
+    elif not page.sessions:
+        say("There are no such sessions." if search or offset else "There are no sessions yet.")
+    else:
+        _say_sessions(page.sessions)
+        if (seen := offset + len(page.sessions)) < page.total:
+            say(f"{page.total - seen:,} more follow from --offset {seen}.")
+
+
+@sessions.command()
+@click.argument("session")
+@json_option
+@admin_command
+def show(admin: Admin, session: str, as_json: bool) -> None:
+    """Print a session's figures and its transcript, with tool calls folded."""
+    found = admin.session(session)
+    if as_json:
+        say_json({"session": found, "entries": list(_entries(admin, found, 0))})
+        return
+    _say_sessions([found])
+    say()
+    for entry in _entries(admin, found, 0):
+        say_entry(entry, fold=True)
+
+
+@sessions.command()
+@click.argument("session")
+@click.option(
+    "--entries", "-n", type=click.IntRange(1, _PAGE), default=10, show_default=True, help="How many to print."
+)
+@click.option("--follow", "-f", is_flag=True, help="Go on printing entries as they are written.")
+@json_option
+@admin_command
+def tail(admin: Admin, session: str, entries: int, follow: bool, as_json: bool) -> None:
+    """Print a session's last entries. As JSON, each takes one line."""
+    if follow and admin.found.temporary:
+        raise SetupError("No gateway is running, so there is nothing to follow. Start one: `clawgate serve`.")
+    found = admin.session(session)
+    page = admin.get(path_of(found, "entries"), EntryPage, limit=entries)
+    for entry in chain(page.entries, _news(admin, found, page.total) if follow else ()):
+        if as_json:
+            say_json(entry, indent=-1)
+        else:
+            say_entry(entry, fold=True)
+
+
+@sessions.command()
+@click.argument("session")
+@click.option("--json", "as_json", is_flag=True, help="Write JSONL, as it is stored, in place of Markdown.")
+@click.option("--redact", is_flag=True, help="Remove keys and personal details.")
+@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@admin_command
+def export(admin: Admin, session: str, as_json: bool, redact: bool, output: Path | None) -> None:
+    """Write a whole transcript as Markdown or JSONL."""
+    query = {"format": "jsonl" if as_json else "markdown", "redact": redact}
+    with admin.stream("GET", path_of(admin.session(session), "export"), query) as response:
+        write_out(response.iter_text(), output)
+
+
+def _cutoff(context: click.Context, option: click.Parameter, age: str | None) -> str | None:
+    if age is None:
+        return None
+    if found := re.fullmatch(r"(\d{1,4})([mhdw])", age.strip()):
+        return (datetime.now(UTC) - timedelta(**{_UNITS[found[2]]: int(found[1])})).isoformat()
+    raise click.BadParameter("Write it like 90m, 12h, 30d or 8w.")
+
+
+@sessions.command()
+@click.argument("session", required=False)
+@click.option(
+    "--older-than",
+    "before",
+    metavar="AGE",
+    callback=_cutoff,
+    help="All not written for this long, as in 30d.",
+)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@json_option
+@admin_command
+def delete(admin: Admin, session: str | None, before: str | None, yes: bool, as_json: bool) -> None:
+    """Delete sessions for good, from the indexes too. Notes in memory stay.
+
+    An id names one transcript. A key or `last` names all of that key, and those of its sub-agents.
+    """
+    if (session is None) == (before is None):
+        raise click.UsageError("Name a SESSION or pass --older-than, but not both.")
+    if as_json and not yes:
+        raise click.UsageError("With --json there is no asking, so pass --yes too.")
+    doomed = list(admin.sessions(before=before)) if session is None else _named(admin, session)
+    if doomed and not yes:
+        _say_sessions(doomed)
+        click.confirm("Delete for good?", abort=True)
+    # The oldest go first, so that a key never falls back to an earlier transcript on the way.
+    for each in reversed(doomed):
+        admin.do("DELETE", path_of(each))
+    if as_json:
+        say_json({"deleted": [each.id for each in doomed]})
+    else:
+        say(f"Transcripts deleted: {len(doomed):,}.")
+
+
+def _named(admin: Admin, name: str) -> list[Session]:
+    found = admin.session(name)
+    if name == found.id:
+        return [found]
+    return [
+        each
+        for each in admin.sessions(q=found.key)
+        if each.owner == found.owner
+        and (each.key == found.key or each.key.startswith((f"{found.key}/agent:", f"{found.key}/side:")))
+    ]
+
+
+def _entries(admin: Admin, session: Session, offset: int) -> Iterator[Entry]:
+    while entries := admin.get(path_of(session, "entries"), EntryPage, offset=offset, limit=_PAGE).entries:
+        yield from entries
+        offset += len(entries)
+
+
+def _news(admin: Admin, session: Session, offset: int) -> Iterator[Entry]:
+    """The stream opens with a comment, so what was written just before it is caught up on too."""
+    with admin.stream("GET", "/events") as response:
+        for line in filter(None, response.iter_lines()):
+            if line.startswith(":") or session.id in line:
+                for entry in _entries(admin, session, offset):
+                    offset = entry.index + 1
+                    yield entry
+
+
+def _say_sessions(listed: Sequence[Session]) -> None:
+    shared = len({each.owner for each in listed}) > 1
+    say_table(
+        ("Key", "Id", "Written", "Turns", "Compactions", "Context", *["Owner"] * shared),
+        [
+            (s.key, s.id, local_time(s.updated_at), s.turns, s.compactions, _gauge(s), *[s.owner] * shared)
+            for s in listed
+        ],
+    )
+
+
+def _gauge(session: Session) -> str:
+    return f"{session.context_tokens:,} of {session.window:,}" if session.window else ""

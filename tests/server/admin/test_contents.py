@@ -1,0 +1,108 @@
+import pytest
+
+from tests.support.admin import Api, compacted
+from tests.support.gateway import age
+from tests.support.talk import Agent, filler, reading, system, texts, user
+
+PROMPT = "Tidy the parser. Never touch the billing module."
+
+
+async def test_entries_come_in_pages_with_the_last_first(gw):
+    for number in range(5):
+        await gw.say(f"Message {number}.", key="k")
+    session = await Api(gw).session("k")
+
+    last, first = await session.get("/entries", limit=4), await session.get("/entries", offset=0, limit=4)
+
+    assert ([entry["index"] for entry in last["entries"]], last["total"]) == ([6, 7, 8, 9], 10)
+    assert first["entries"][2]["blocks"] == [{"kind": "text", "text": "Message 1."}]
+    assert (await session.get("/entries", offset=10))["entries"] == []
+
+
+@pytest.mark.parametrize("dialect", ["chat", "messages", "responses"])
+async def test_a_long_result_is_cut_short_in_a_page_and_whole_by_itself(gw, provider, dialect):
+    provider.script, result = reading(), filler(3000)
+    agent = Agent(PROMPT, dialect, {"x-session-key": "k"})
+    await agent.step(gw, result)
+    await agent.step(gw)
+    session = await Api(gw).session("k")
+
+    entries = (await session.get("/entries"))["entries"]
+    blocks = {block["kind"]: (entry["id"], block) for entry in reversed(entries) for block in entry["blocks"]}
+    (entry, short), (_, call) = blocks["result"], blocks["call"]
+
+    assert (call["name"], call["callId"]) == ("read", short["callId"])
+    assert len(short["text"]) + short["omitted"] == len(result) > len(short["text"])
+    assert (await session.get(f"/entries/{entry}"))["blocks"][0]["text"] == result
+    assert (await session.refusal("GET", "/entries/nothing"))[0] == 404
+
+
+async def test_the_view_is_what_the_model_got_and_its_reply(gw, provider):
+    await gw.say([system("Be brief."), user(PROMPT)], key="k")
+    session = await compacted(gw, "Start with the lexer.")
+    reply = await gw.say("And now?", key="k")
+
+    view = await session.get("/view")
+
+    assert [m["blocks"][0]["text"] for m in view["messages"]] == [*texts(provider.turns[-1]), reply]
+    origins = ["system", "pack", "history", "history", "gateway", "history"]
+    assert [message["origin"] for message in view["messages"]] == origins
+    in_view = [e["id"] for e in (await session.get("/entries"))["entries"] if e["inView"] and e["role"]]
+    assert in_view == [m["entryId"] for m in view["messages"] if m["origin"] == "history"]
+
+
+@pytest.mark.parametrize("dialect", ["chat", "messages", "responses"])
+async def test_a_client_held_view_is_rebuilt_after_a_restart(start, provider, dialect):
+    provider.window, provider.script = 8000, reading()
+    agent = Agent(PROMPT, dialect, {"x-session-key": "k"})
+    async with start() as gw:
+        await agent.work(gw, 20)
+    async with start() as gw:
+        await agent.step(gw)
+        view = await (await Api(gw).session("k")).get("/view")
+
+    sent = provider.turns[-1]
+    *before, _ = (m for m in view["messages"] if m["origin"] != "system")
+    results = [block["text"] for m in before for block in m["blocks"] if block["kind"] == "result"]
+    assert results == [m["content"] for m in sent.messages if m["role"] == "tool"]
+    assert (before[0]["origin"], before[0]["blocks"][0]["text"] in sent.text) == ("pack", True)
+    assert (view["dialect"], view["tools"], view["window"]) == (dialect, ["read"], 8000)
+
+
+async def test_an_empty_session_has_an_empty_view_and_report(gw):
+    await gw.say("/new", key="k")
+    session = await Api(gw).session("k")
+
+    assert (await session.get("/view"))["messages"] == await session.get("/turns") == []
+    assert (await session.get("/report"))["cacheHitRate"] is None
+    assert (await session.get("/handover"))["pack"]["task_goal"] == []
+    for path, body in (("/compact", None), ("/constraints", {"text": "Be kind."})):
+        assert (await session.refusal("POST", path, body))[0] == 422
+
+
+async def test_the_chart_has_each_turn_and_marks_the_first_after_a_cut(gw):
+    session = await compacted(gw, filler(2000))
+    await gw.say("And now?", key="k")
+
+    turns = await session.get("/turns")
+
+    usages = [entry["turn"]["usage"] for entry in gw.entries("message") if "turn" in entry]
+    assert [(turn["input"], turn["cached"]) for turn in turns] == [
+        (u["input"], u["cacheRead"]) for u in usages
+    ]
+    assert [turn["cut"] for turn in turns] == [False, False, True]
+    assert {turn["trigger"] for turn in turns} == {(await session.get())["trigger"]}
+
+
+async def test_a_pack_that_was_carried_over_still_finds_its_entries(start):
+    async with start() as gw:
+        await compacted(gw, PROMPT)
+    age(gw.folder, days=2)
+    async with start(transcript={"rotateDaily": True}) as gw:
+        await gw.say("Good morning.", key="k")
+        session = await Api(gw).session("k")
+        [goal] = (await session.get("/packs/1"))["pack"]["task_goal"]
+
+        assert (await session.get())["previousSessionId"]
+        assert (await session.get(f"/entries/{goal['entry']}"))["blocks"][0]["text"] == PROMPT
+        assert [check for check in await session.get("/packs/1/checks") if check["problems"]] == []

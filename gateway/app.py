@@ -6,12 +6,14 @@ import logging
 import signal
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 import uvicorn
 
+from gateway.channels import Channels, open_channels
 from gateway.context.tokens import Tokenizer
 from gateway.conversation.errors import SetupError
+from gateway.plugin.loading import load_plugins
 from gateway.providers import Providers
 from gateway.runtime import Runtime, open_runtime
 from gateway.server import create_app
@@ -39,16 +41,17 @@ async def serve(settings: Settings) -> None:
 
 
 @asynccontextmanager
-async def running(settings: Settings) -> AsyncIterator[str]:
-    """A gateway that answers at the URL which this yields."""
-    access = Access(settings)
+async def running(settings: Settings, tokenizer: Tokenizer | None = None) -> AsyncIterator[str]:
+    """A gateway that answers at the URL which this yields. Without a `tokenizer` it loads its own."""
+    access, plugins = Access(settings), load_plugins(settings)
     with _listen(settings.gateway.host, settings.gateway.port, access) as listener:
         async with (
             FileStore.open(settings.transcript.dir) as store,
-            _tokenizer(settings) as tokenizer,
-            Providers(settings) as providers,
-            open_runtime(settings, store, providers, tokenizer) as runtime,
-            _serving(settings, access, runtime, listener),
+            nullcontext(tokenizer) if tokenizer else _tokenizer(settings) as tokenizer,
+            Providers(settings, plugins.provider_types) as providers,
+            open_runtime(settings, store, providers, tokenizer, plugins.additions) as runtime,
+            open_channels(settings, runtime, plugins.channels) as channels,
+            _serving(settings, access, runtime, channels, listener),
         ):
             host, port = listener.getsockname()[:2]
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -78,7 +81,11 @@ def _listen(host: str, port: int, access: Access) -> socket.socket:
 @asynccontextmanager
 async def _tokenizer(settings: Settings) -> AsyncIterator[Tokenizer]:
     tokenizer = Tokenizer()
-    loading = asyncio.create_task(tokenizer.load(download=settings.tokens.download))
+    await tokenizer.load()
+    if tokenizer.exact or not settings.tokens.download:
+        yield tokenizer
+        return
+    loading = asyncio.create_task(tokenizer.fetch())
     try:
         yield tokenizer
     finally:
@@ -88,11 +95,11 @@ async def _tokenizer(settings: Settings) -> AsyncIterator[Tokenizer]:
 
 @asynccontextmanager
 async def _serving(
-    settings: Settings, access: Access, runtime: Runtime, listener: socket.socket
+    settings: Settings, access: Access, runtime: Runtime, channels: Channels, listener: socket.socket
 ) -> AsyncIterator[None]:
     """Uvicorn's own `serve` would take over the signals, and cut off turns that have no listener."""
     config = uvicorn.Config(
-        create_app(settings, access, runtime),
+        create_app(settings, access, runtime, channels.routes),
         ws="none",
         lifespan="off",
         log_config=None,
@@ -110,6 +117,7 @@ async def _serving(
     try:
         yield
     finally:
+        channels.stop_taking()
         for each in server.servers:
             each.close()
         for connection in list(server.server_state.connections):

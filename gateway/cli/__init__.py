@@ -14,6 +14,14 @@ _COMMANDS = {
     "run": "Run Claude Code or Codex through the gateway.",
     "stop": "End the gateway that `run` started.",
     "connect": "Print the settings to paste into a client.",
+    "status": "Show whether the gateway runs, and what it is doing.",
+    "sessions": "List, read, follow, export and delete sessions.",
+    "pack": "Show, compare, verify, roll back and export a session's pack.",
+    "report": "Show what compaction cost and saved in a session.",
+    "replay": "Run a recorded conversation through the engine, with no key.",
+    "memory": "Search, read and add to memory.",
+    "recall": "Print one transcript entry whole.",
+    "plugins": "List the plugins that are loaded, and what they add.",
 }
 
 

@@ -1,19 +1,18 @@
 """Where a client finds the gateway, and what it must present."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
 import httpx
 
+from gateway.clients.setup import TOKEN_HEADER, Address
+from gateway.clients.setup import TOKEN_VARIABLE as TOKEN_VARIABLE
 from gateway.conversation.errors import SetupError
 from gateway.settings import Settings, load_settings, user_settings_path
 from gateway.settings.files import find_settings
 from gateway.settings.schema import GatewaySettings
-
-TOKEN_VARIABLE = "CLAWGATE_TOKEN"
-TOKEN_HEADER = "X-Gateway-Token"
 
 _LOOPBACK = "127.0.0.1"
 _WILDCARDS = {"0.0.0.0": _LOOPBACK, "::": "::1"}
@@ -29,13 +28,9 @@ settings_option = click.option(
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class Endpoint(Address):
     url: str = f"http://{_LOOPBACK}:{GatewaySettings().port}"
-    token: str | None = field(default=None, repr=False)
     token_origin: str = "a token from gateway.tokens or, if there are none, the default provider's key"
-    forwards: bool = False
-    """The client keeps its own login, and the token travels in `TOKEN_HEADER`."""
-    model: str = "default"
     starts_from: Path | None = None
     """The settings from which the gateway may be started."""
 

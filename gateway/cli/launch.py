@@ -14,38 +14,11 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from gateway.cli.background import state_path
-from gateway.cli.endpoint import TOKEN_HEADER, TOKEN_VARIABLE, Endpoint
+from gateway.cli.endpoint import Endpoint
+from gateway.clients.setup import claude_variables, codex_provider, toml
 from gateway.conversation.errors import SetupError
 
-ANY_TOKEN = "clawgate"
-"""Clients insist on a credential even where the gateway needs none."""
-
 _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
-
-
-def claude_variables(endpoint: Endpoint) -> dict[str, str]:
-    if not endpoint.forwards:
-        login = {"ANTHROPIC_AUTH_TOKEN": endpoint.token or ANY_TOKEN, "ANTHROPIC_API_KEY": ""}
-    else:
-        login = {"ANTHROPIC_CUSTOM_HEADERS": f"{TOKEN_HEADER}: {endpoint.token}"} if endpoint.token else {}
-    return {
-        "ANTHROPIC_BASE_URL": endpoint.url,
-        **login,
-        "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1",
-        "CLAUDE_CODE_ENABLE_TODO_TOOLS": "1",
-    }
-
-
-def codex_provider(endpoint: Endpoint) -> dict[str, Any]:
-    forwarding = {"requires_openai_auth": True, "env_http_headers": {TOKEN_HEADER: TOKEN_VARIABLE}}
-    login = forwarding if endpoint.forwards else {"env_key": TOKEN_VARIABLE}
-    return {"name": "Clawgate", "base_url": f"{endpoint.url}/v1", "wire_api": "responses", **login}
-
-
-def toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + " }"
-    return json.dumps(value, ensure_ascii=False)
 
 
 def claude_arguments(endpoint: Endpoint, arguments: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ import click
 
 from gateway.cli import background, launch
 from gateway.cli.endpoint import TOKEN_VARIABLE, Endpoint, find_endpoint, settings_option, url_option
+from gateway.clients.setup import ANY_TOKEN
 from gateway.conversation.errors import SetupError
 
 _PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex"}
@@ -32,7 +33,7 @@ def run(config: Path | None, url: str | None, client: str, arguments: tuple[str,
         command = launch.claude_arguments(endpoint, arguments)
     else:
         command = launch.codex_arguments(endpoint, arguments)
-        variables[TOKEN_VARIABLE] = endpoint.token or launch.ANY_TOKEN
+        variables[TOKEN_VARIABLE] = endpoint.token or ANY_TOKEN
     _reach(endpoint)
     os.execve(program, [program, *command], variables)
 

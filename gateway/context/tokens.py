@@ -58,14 +58,19 @@ class Tokenizer:
     def __init__(self) -> None:
         self._encoding: tiktoken.Encoding | None = None
 
-    async def load(self, *, download: bool) -> None:
-        path = vocabulary_path()
-        try:
-            if not await asyncio.to_thread(_is_vocabulary, path):
-                if not download:
-                    return
-                await _download(path)
+    @property
+    def exact(self) -> bool:
+        return self._encoding is not None
+
+    async def load(self) -> None:
+        """Use the vocabulary if it is on disk."""
+        if await asyncio.to_thread(_is_vocabulary, vocabulary_path()):
             self._encoding = await asyncio.to_thread(tiktoken.get_encoding, "o200k_base")
+
+    async def fetch(self, url: str = VOCABULARY_URL) -> None:
+        try:
+            await _download(url, vocabulary_path())
+            await self.load()
         except (OSError, ValueError, httpx.HTTPError) as error:
             log.warning(
                 "Token counts are estimates, because the tokenizer could not be fetched (%s). "
@@ -100,13 +105,13 @@ class Tokenizer:
 
 
 def _is_vocabulary(path: Path) -> bool:
-    return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == _VOCABULARY_SHA256
+    return os.access(path, os.R_OK) and hashlib.sha256(path.read_bytes()).hexdigest() == _VOCABULARY_SHA256
 
 
-async def _download(path: Path) -> None:
+async def _download(url: str, path: Path) -> None:
     """tiktoken would fetch it too, but with no time limit."""
     async with asyncio.timeout(_DOWNLOAD_S), await asyncio.to_thread(httpx.AsyncClient) as client:
-        response = (await client.get(VOCABULARY_URL, timeout=30)).raise_for_status()
+        response = (await client.get(url, timeout=30)).raise_for_status()
     if hashlib.sha256(response.content).hexdigest() != _VOCABULARY_SHA256:
         raise ValueError("the download is not the expected file")
     await asyncio.to_thread(path.parent.mkdir, parents=True, exist_ok=True)

@@ -2,18 +2,23 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import AsyncExitStack, aclosing
 from fnmatch import fnmatchcase
+from types import MappingProxyType
 from typing import Self
 
+from pydantic import SecretStr
+
 from gateway.cache import Cache
-from gateway.conversation.errors import Fault, GatewayError
+from gateway.conversation.errors import Fault, GatewayError, SetupError
 from gateway.conversation.wire import Frame, Request
 from gateway.providers.calls import Call, Emit, Outcome, Target
+from gateway.providers.connection import ProviderFactory
 from gateway.providers.headers import forwards
 from gateway.providers.listing import Listing
 from gateway.providers.upstream import Upstream
-from gateway.settings.schema import ModelRoute, ProviderSettings, Settings
+from gateway.settings.schema import REMOTE_TYPES, ModelRoute, ProviderSettings, Settings
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +32,10 @@ _PROVIDERS_FAULT = (Fault.PROVIDER, Fault.UNAVAILABLE, Fault.TIMEOUT, Fault.RATE
 class Providers:
     """An async context manager: connections and the embedded model live as long as it does."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, types: Mapping[str, ProviderFactory] = MappingProxyType({})
+    ) -> None:
+        self._types = types
         self._configured = settings.providers
         self._summariser = settings.compaction.provider
         self._compacts = settings.compaction.enabled
@@ -39,11 +47,8 @@ class Providers:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             for name, settings in self._configured.items():
-                if settings.type == "local":
-                    from gateway.providers.local import serve
-
-                    settings = await stack.enter_async_context(serve(settings))
-                self._upstreams[name] = await stack.enter_async_context(aclosing(Upstream(name, settings)))
+                upstream = await self._connect(name, settings, stack)
+                self._upstreams[name] = await stack.enter_async_context(aclosing(upstream))
             self._listing = await stack.enter_async_context(aclosing(Listing(self._upstreams[_DEFAULT])))
             self._resources = stack.pop_all()
         self._warn_of_missing_housekeepers()
@@ -54,10 +59,10 @@ class Providers:
 
     async def targets(self, model: str) -> list[Target]:
         """The first choice for a client's model name, then its fallbacks. Those cooling down come last."""
-        first = self._claimed(model) or self._target(_DEFAULT, await self._default_model(model))
+        first = self._claimed(model) or self.target(_DEFAULT, await self._default_model(model))
         settings = self._settings(first.provider)
         fallbacks = [
-            self._claimed(model, name) or self._target(name, self._settings(name).model_id or model)
+            self._claimed(model, name) or self.target(name, self._settings(name).model_id or model)
             for name in dict.fromkeys(settings.fallback)
             # A caller's credential is for one provider, and must not reach a second.
             if name != first.provider and not settings.auth == self._settings(name).auth == "forward"
@@ -70,9 +75,9 @@ class Providers:
     def housekeeper(self, target: Target) -> Target | None:
         """Who writes summaries for a session on `target`. A forwarded credential never does."""
         if self._summariser and _has_own_login(summariser := self._settings(self._summariser)):
-            return self._target(self._summariser, summariser.model_id or target.model)
+            return self.target(self._summariser, summariser.model_id or target.model)
         if _has_own_login(self._settings(target.provider)):
-            return self._target(target.provider, target.model, target.window)
+            return self.target(target.provider, target.model, target.window)
         return None
 
     async def models(self) -> list[str]:
@@ -101,12 +106,30 @@ class Providers:
 
     def learn(self, target: Target, window: int) -> None:
         """Remember for an hour that the model's real window is smaller than configured."""
-        if 0 < window < self._target(target.provider, target.model, target.window).window:
+        if 0 < window < self.target(target.provider, target.model, target.window).window:
             log.warning(
                 "%s takes only %d tokens. To start out right, set providers.%s.contextWindow to that.",
                 *(target.model, window, target.provider),
             )
             self._learned.put((target.provider, target.model), (window, time.monotonic() + _LEARNED_SECONDS))
+
+    async def _connect(self, name: str, settings: ProviderSettings, stack: AsyncExitStack) -> Upstream:
+        if settings.type in REMOTE_TYPES.values():
+            return Upstream(name, settings)
+        if settings.type == "local":
+            from gateway.providers.local import serve
+
+            return Upstream(name, await stack.enter_async_context(serve(settings)))
+        if settings.type not in self._types:
+            known = ", ".join([*REMOTE_TYPES.values(), "local", *self._types])
+            raise SetupError(
+                f'providers.{name}.type: there is no "{settings.type}". '
+                f"Use one of {known}, or name its plugin in `plugins`."
+            )
+        connection = await stack.enter_async_context(self._types[settings.type](settings.options))
+        key = SecretStr(connection.api_key) if connection.api_key else settings.api_key
+        reached = {"type": REMOTE_TYPES[connection.dialect], "base_url": connection.base_url, "api_key": key}
+        return Upstream(name, settings.model_copy(update=reached), connection.transport)
 
     async def _ask(
         self, target: Target, request: Request, call: Call, emit: Emit, cap: int | None = None
@@ -139,7 +162,7 @@ class Providers:
             return None
         provider, _, route = min(claims, key=lambda claim: claim[1] != model)
         upstream_name = route.model_id or model or self._settings(provider).model_id
-        return self._target(provider, upstream_name, route.context_window)
+        return self.target(provider, upstream_name, route.context_window)
 
     async def _default_model(self, model: str) -> str:
         default = self._settings(_DEFAULT)
@@ -156,7 +179,7 @@ class Providers:
     async def _listed(self) -> list[str]:
         return await self._listing.names() if _has_own_login(self._settings(_DEFAULT)) else []
 
-    def _target(self, provider: str, model: str, window: int | None = None) -> Target:
+    def target(self, provider: str, model: str, window: int | None = None) -> Target:
         settings = self._settings(provider)
         window = window or settings.context_window
         learned, until = self._learned.get((provider, model)) or (window, 0.0)
@@ -169,7 +192,7 @@ class Providers:
 
     def _warn_of_missing_housekeepers(self) -> None:
         for name in self._upstreams:
-            if self._compacts and self.housekeeper(self._target(name, "")) is None:
+            if self._compacts and self.housekeeper(self.target(name, "")) is None:
                 log.warning(
                     'Provider "%s" has only its callers\' credentials, so its sessions are compacted without '
                     "a model's summary. For one, set compaction.provider to a provider with an apiKey.",

@@ -26,10 +26,10 @@ _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=30)
 class Transport:
     """Uses no `httpx.AsyncClient`, which would share cookies between callers and log whole URLs."""
 
-    def __init__(self, base_url: str, silence: float) -> None:
-        self.proxy = proxy_for(base_url)
+    def __init__(self, base_url: str, silence: float, own: httpx.AsyncBaseTransport | None = None) -> None:
+        self.proxy = None if own else proxy_for(base_url)
         self._timeouts = {"connect": min(CONNECT_SECONDS, silence), "read": silence, "write": silence}
-        self._connections = _connections(self.proxy, _trust(base_url, self.proxy or ""))
+        self._connections = own or _connections(self.proxy, _trust(base_url, self.proxy or ""))
 
     @asynccontextmanager
     async def open(

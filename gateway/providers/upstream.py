@@ -6,6 +6,7 @@ import random
 import re
 from itertools import chain
 
+import httpx
 from msgspec import Struct, json
 from msgspec.structs import replace
 
@@ -58,10 +59,12 @@ def own_dialect(provider: ProviderSettings) -> Dialect:
 
 
 class Upstream:
-    def __init__(self, name: str, settings: ProviderSettings) -> None:
+    def __init__(
+        self, name: str, settings: ProviderSettings, transport: httpx.AsyncBaseTransport | None = None
+    ) -> None:
         self.settings = settings
         self._vendor = Vendor(name, settings)
-        self._transport = Transport(settings.base_url, settings.timeout_ms / 1000)
+        self._transport = Transport(settings.base_url, settings.timeout_ms / 1000, transport)
 
     async def aclose(self) -> None:
         await self._transport.aclose()

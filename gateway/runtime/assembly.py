@@ -1,7 +1,8 @@
 """Puts the runtime's parts together, and takes them down in order."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 from gateway.context.calibration import Calibration
@@ -13,7 +14,7 @@ from gateway.context.pack import Packer
 from gateway.context.recitation import Reciter
 from gateway.context.tokens import Tokenizer
 from gateway.context.view import Viewer
-from gateway.memory import Memory
+from gateway.memory import BACKENDS, BackendFactory, Memory
 from gateway.providers import Providers
 from gateway.runtime import journal
 from gateway.runtime.answering import Answerer
@@ -23,6 +24,8 @@ from gateway.runtime.dispatch import Runtime
 from gateway.runtime.events import Appended, Event, Events
 from gateway.runtime.fitting import Fitter
 from gateway.runtime.flushing import Flusher
+from gateway.runtime.hooking import Hooking
+from gateway.runtime.hooks import Hooks
 from gateway.runtime.housekeeping import Housekeeper
 from gateway.runtime.idle import IdleWatch
 from gateway.runtime.lanes import Lanes
@@ -36,23 +39,42 @@ from gateway.runtime.steps import Steps
 from gateway.runtime.summariser import Summarisers
 from gateway.runtime.turns import Turns
 from gateway.settings import Settings
-from gateway.tools import Toolbox, builtin_tools
+from gateway.tools import Tool, Toolbox, builtin_tools
 from gateway.transcripts.library import Library
 from gateway.transcripts.store import Store
 
 
+@dataclass(frozen=True)
+class Additions:
+    """What plugins bring to the runtime. `with_tools` adds theirs to the built-in ones."""
+
+    with_tools: Callable[[Sequence[Tool]], list[Tool]] = list
+    backends: Mapping[str, BackendFactory] = field(default_factory=lambda: BACKENDS)
+    hooks: Sequence[tuple[str, Hooks]] = ()
+
+
 @asynccontextmanager
 async def open_runtime(
-    settings: Settings, store: Store, providers: Providers, tokenizer: Tokenizer
+    settings: Settings,
+    store: Store,
+    providers: Providers,
+    tokenizer: Tokenizer,
+    additions: Additions | None = None,
 ) -> AsyncIterator[Runtime]:
+    additions = additions or Additions()
     events = Events()
     library = Library(store, events.written)
-    async with Memory.open(settings, library) as memory:
-        runtime = _assemble(settings, library, providers, tokenizer, events, memory)
+    async with Memory.open(settings, library, backends=additions.backends) as memory:
+        runtime = _assemble(settings, library, providers, tokenizer, events, memory, additions)
         flusher = runtime.sessions.flusher
         idle = IdleWatch(library, flusher, settings.memory.idle_flush_ms / 1000)
         with events.watched_by(journal.write_line), events.watched_by(partial(_keep_index, memory)):
-            async with aclosing(flusher), aclosing(runtime.housekeeper), idle.watching(events):
+            async with (
+                aclosing(runtime.turns.hooking),
+                aclosing(flusher),
+                aclosing(runtime.housekeeper),
+                idle.watching(events),
+            ):
                 try:
                     yield runtime
                 finally:
@@ -66,6 +88,7 @@ def _assemble(
     tokenizer: Tokenizer,
     events: Events,
     memory: Memory,
+    additions: Additions,
 ) -> Runtime:
     compaction, gateway = settings.compaction, settings.gateway
     reader, calibration, lanes = Reader(tokenizer), Calibration(), Lanes(gateway)
@@ -74,13 +97,15 @@ def _assemble(
     planner = Planner(tokenizer, compaction.keep_recent_tokens, packer.budget)
     compactor = Compactor(packer, tokenizer, compaction.chunk_token_share)
     handover, summarisers = Handover(library, packer), Summarisers(providers, settings.providers)
+    hooking = Hooking(additions.hooks, gateway.hook_timeout_ms / 1000)
     flusher = Flusher(memory, packer, summarisers, lanes, settings)
     readings = Readings(compactor, summarisers, flusher)
-    housekeeper = Housekeeper(planner, compactor, readings, lanes, events, compaction)
+    housekeeper = Housekeeper(planner, compactor, readings, lanes, events, hooking, compaction)
     fitter = Fitter(viewer, housekeeper, tokenizer, compaction)
     answerer = Answerer(providers, fitter, Reciter(packer, settings.recite))
     steps = Steps(reader, calibration, providers, lanes, answerer, housekeeper)
-    toolbox = Toolbox(settings, builtin_tools(settings, memory, library, handover), memory)
+    tools = additions.with_tools(builtin_tools(settings, memory, library, handover))
+    toolbox = Toolbox(settings, [hooking.around(tool) for tool in tools], memory)
     loop = ToolLoop(steps, toolbox, settings.tools)
     legacy = Legacy(viewer, planner, compactor, handover, providers, memory, tokenizer, settings.memory)
     sessions = Sessions(library, reader, flusher, handover, settings.transcript.rotate_daily)
@@ -90,7 +115,7 @@ def _assemble(
         Debouncer(gateway.debounce_ms / 1000),
         lanes,
         sessions,
-        Turns(sessions, legacy, steps, loop, compaction.enabled),
+        Turns(sessions, legacy, steps, loop, hooking, compaction.enabled),
         Commands(sessions, viewer, housekeeper, loop, providers, compaction),
         viewer,
         providers,

@@ -7,6 +7,7 @@ from gateway.context.compaction import Compactor, unpacked
 from gateway.context.cut import Plan, Planner
 from gateway.context.view import View
 from gateway.runtime.events import Compacted, Events
+from gateway.runtime.hooking import Hooking
 from gateway.runtime.jobs import Jobs
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.reading import Readings
@@ -25,6 +26,7 @@ class Housekeeper:
         readings: Readings,
         lanes: Lanes,
         events: Events,
+        hooking: Hooking,
         settings: CompactionSettings,
     ) -> None:
         self._planner = planner
@@ -32,6 +34,7 @@ class Housekeeper:
         self._readings = readings
         self._lanes = lanes
         self._events = events
+        self._hooking = hooking
         self._settings = settings
         self._drafts = Jobs()
         self._plans: dict[str, Plan] = {}
@@ -52,9 +55,11 @@ class Housekeeper:
     ) -> CompactionEntry | None:
         """Call this in the lane. A summary that misses `deadline` goes to the next cut."""
         plan = self._drafted(transcript, view) if reason != "command" else None
-        plan = plan or await asyncio.to_thread(self._planner.plan, view, deep=reason == "command")
         if plan is None:
-            return None
+            plan = await asyncio.to_thread(self._planner.plan, view, deep=reason == "command")
+            if plan is None:
+                return None
+            await self._hooking.before_compaction(transcript, view.tokens)
         try:
             async with asyncio.timeout_at(deadline):
                 await self._readings.read(transcript, plan, view.target)
@@ -79,6 +84,7 @@ class Housekeeper:
             return
         self._plans[transcript.id] = plan
         try:
+            await self._hooking.before_compaction(transcript, tokens)
             await self._readings.read(transcript, plan, view.target)
             async with self._lanes.lane(transcript.lane):
                 await self.land(transcript)
@@ -97,6 +103,7 @@ class Housekeeper:
         notes = await self._readings.take(transcript, plan)
         entry = await self._compactor.cut(transcript, plan, span, notes, reason, tokens)
         self._events.publish(Compacted(*transcript.lane, transcript.id, reason, tokens, entry.tokens_after))
+        self._hooking.after_compaction(transcript, tokens, entry.tokens_after)
         return entry
 
 

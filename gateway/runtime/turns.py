@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.context.exchange import Exchange
+from gateway.context.history import News
 from gateway.providers import Outcome
 from gateway.runtime import client_compaction
+from gateway.runtime.hooking import Hooking, inject
 from gateway.runtime.inbound import Inbound
 from gateway.runtime.legacy import Legacy
 from gateway.runtime.loop import ToolLoop
@@ -23,6 +25,7 @@ class Turns:
     legacy: Legacy
     steps: Steps
     loop: ToolLoop
+    hooking: Hooking
     compacts: bool
 
     async def take(self, route: Route, inbound: Inbound, claim: Claim | None, run: Run) -> Outcome:
@@ -31,17 +34,22 @@ class Turns:
         exchange = await self.sessions.exchange(route, client_compaction.without_trigger(inbound), transcript)
         task = Task(route, inbound, claim, run, exchange)
         looping = self.loop.equip(route, inbound, exchange)
-        new = await self._record_request(route, exchange)
-        if looping:
-            return await self.loop.run(task, new)
-        answered = await self.steps.ask(task, new, lambda: run.emit)
+        news = exchange.history.news(transcript)
+        turn, additions = await self.hooking.before_turn(transcript, news)
+        new = await self._record_request(route, exchange, news)
+        await inject(exchange, new, additions)
+        outcome = await (self.loop.run(task, new) if looping else self._pass_on(task, new))
+        self.hooking.after_turn(turn, outcome.reply)
+        return outcome
+
+    async def _pass_on(self, task: Task, new: Sequence[Node]) -> Outcome:
+        answered = await self.steps.ask(task, new, lambda: task.run.emit)
         await self.steps.record(task, answered, answered.outcome.reply)
         return answered.outcome
 
-    async def _record_request(self, route: Route, exchange: Exchange) -> Sequence[Node]:
-        """Returns the new messages that a recitation may follow."""
-        transcript = exchange.transcript
-        head, news = transcript.head, exchange.history.news(transcript)
+    async def _record_request(self, route: Route, exchange: Exchange, news: News) -> Sequence[Node]:
+        """Returns the new messages that the gateway's own text may follow."""
+        transcript, head = exchange.transcript, exchange.transcript.head
         new = await exchange.record_request(news)
         if self.compacts and route.client_held and head and any(item.facts.summary for item in news.items):
             await self.legacy.outlive_summary(exchange, head, new[0])

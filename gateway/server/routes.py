@@ -1,6 +1,7 @@
-"""The route table. Every route but the health checks is reached only through `Access.admit`."""
+"""The route table. Only health checks, channels and the console's files bypass `Access.admit`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -12,6 +13,8 @@ from gateway import __version__
 from gateway.conversation.errors import Fault, GatewayError
 from gateway.runtime import Runtime, as_gateway_error
 from gateway.server.access import Access, Caller
+from gateway.server.admin import admin_routes
+from gateway.server.console import console_routes, list_clients
 from gateway.server.mcp import McpApi
 from gateway.server.models import ModelApi, dialect_of
 from gateway.server.replies import JSON, error_response
@@ -20,7 +23,8 @@ from gateway.settings import Settings
 Endpoint = Callable[[Request, Caller], Awaitable[Response]]
 
 
-def create_app(settings: Settings, access: Access, runtime: Runtime) -> Starlette:
+def create_app(settings: Settings, access: Access, runtime: Runtime, signed: Sequence[Route]) -> Starlette:
+    """The `signed` routes are channels', which check their callers themselves."""
     api = ModelApi(runtime, settings.gateway)
     model_routes: list[tuple[str, str, Endpoint]] = [
         ("POST", "/chat/completions", api.turn),
@@ -35,11 +39,17 @@ def create_app(settings: Settings, access: Access, runtime: Runtime) -> Starlett
         for prefix in ("/v1", "")
         for method, path, endpoint in model_routes
     ]
+    routes += (
+        Route(path, _guarded(access, endpoint), methods=[method])
+        for method, path, endpoint in admin_routes(settings, runtime, runtime.memory)
+    )
     mcp = McpApi(runtime.toolbox, settings.gateway.max_body_bytes)
     routes.append(Route("/mcp", _guarded(access, mcp.serve), methods=["GET", "POST", "DELETE"]))
+    routes.append(Route("/console/clients", _guarded(access, partial(list_clients, settings))))
+    routes += console_routes(access)
     # Claude Code tries `/api/hello` before it sends a key.
     routes += [Route(path, _health) for path in ("/healthz", "/api/hello")]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _no_such_route})
+    return Starlette(routes=[*routes, *signed], exception_handlers={HTTPException: _no_such_route})
 
 
 def _guarded(access: Access, endpoint: Endpoint) -> Callable[[Request], Awaitable[Response]]:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, PrivateAttr, SecretStr, field_validator, model_validator
 
+from gateway.settings.channels import ChannelName, ChannelSettings, check_owners
 from gateway.settings.memory import MemorySettings
 from gateway.settings.policy import Policy
 from gateway.settings.section import Section
@@ -16,6 +17,7 @@ from gateway.settings.values import Credential, HeaderName, Milliseconds, Positi
 
 DialectName = Literal["chat", "messages", "responses"]
 ProviderType = Literal["openai-compatible", "anthropic", "openai-responses", "local"]
+REMOTE_TYPES = {"chat": "openai-compatible", "messages": "anthropic", "responses": "openai-responses"}
 
 
 class Token(Section):
@@ -36,6 +38,7 @@ class GatewaySettings(Section):
     debounce_ms: Milliseconds = 800
     keep_alive_ms: Positive = 15_000
     shutdown_grace_ms: Milliseconds = 60_000
+    hook_timeout_ms: Positive = 5000
 
     @field_validator("session_lane_concurrency")
     @classmethod
@@ -63,7 +66,7 @@ class ModelRoute(Section):
 
 
 class ProviderSettings(Section):
-    type: ProviderType = "openai-compatible"
+    type: str = "openai-compatible"
     base_url: Url = ""
     api_key: Credential | None = None
     auth: Literal["key", "forward"] = "key"
@@ -80,6 +83,7 @@ class ProviderSettings(Section):
     cooldown_ms: Milliseconds = 30_000
     overflow_patterns: list[re.Pattern[str]] = Field(default_factory=list)
     quirks: dict[str, bool | int | str] = Field(default_factory=dict)
+    options: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _reserve_leaves_room(self) -> Self:
@@ -149,6 +153,8 @@ class Settings(Section):
     tokens: TokenSettings = TokenSettings()
     memory: MemorySettings = MemorySettings()
     tools: ToolSettings = ToolSettings()
+    channels: dict[ChannelName, ChannelSettings] = Field(default_factory=dict)
+    plugins: dict[str, dict[str, Any]] = Field(default_factory=dict)
 
     _origin: Origin = PrivateAttr(Origin())
 
@@ -175,12 +181,19 @@ class Settings(Section):
         if "default" not in self.providers:
             raise ValueError('providers: one must be named "default". Add it, or rename one')
         for name, provider in self.providers.items():
-            if provider.type != "local" and not provider.base_url:
+            if provider.type not in get_args(ProviderType) and not self.plugins:
+                raise ValueError(f"providers.{name}.type: must be one of {', '.join(get_args(ProviderType))}")
+            if provider.type in REMOTE_TYPES.values() and not provider.base_url:
                 raise ValueError(f"providers.{name}.baseUrl: is missing. Set it to the provider's URL")
             for fallback in provider.fallback:
                 self._require_provider(fallback, f"providers.{name}.fallback")
         if self.compaction.provider is not None:
             self._require_provider(self.compaction.provider, "compaction.provider")
+        return self
+
+    @model_validator(mode="after")
+    def _chats_have_owners(self) -> Self:
+        check_owners(self.channels, self.gateway.tokens)
         return self
 
     def _require_provider(self, name: str, key: str) -> None:

@@ -157,7 +157,7 @@ class PruneEntry(BaseEntry, frozen=True, tag="prune"):
 class InjectionEntry(BaseEntry, frozen=True, tag="injection"):
     """Text that the view shows, in the user's role, directly after the parent."""
 
-    kind: Literal["recitation", "recall"]
+    kind: Literal["recitation", "recall", "hook"]
     text: str
 
 

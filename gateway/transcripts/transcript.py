@@ -40,7 +40,7 @@ class Branch(Struct, frozen=True):
         return [
             note
             for note in self.notes
-            if note.type == "injection" and (note.position > since or note.kind == "recall")
+            if note.type == "injection" and (note.position > since or note.kind != "recitation")
         ]
 
     @property

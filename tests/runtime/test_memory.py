@@ -93,7 +93,7 @@ async def test_a_flushed_fact_is_found_from_another_session_and_by_no_other_toke
         for text in ("We moved staging.", "/new"):
             await gw.say(text, key="k", headers={"authorization": "Bearer token-a"})
         assert FACT in await search(gw, "a", "second")
-    indexes = list((tmp_path / "workspace").rglob("*.sqlite*"))
+    indexes = list((gw.folder / ".search").rglob("*.*"))
     assert indexes
     for index in indexes:
         index.unlink()

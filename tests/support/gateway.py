@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 from gateway.app import running
+from gateway.context.tokens import Tokenizer
 from gateway.settings import Settings
 
 BY_HAND = {"user-agent": "curl/8.5.0"}
@@ -76,7 +77,7 @@ async def running_gateway(tmp_path, provider, **settings):
     headers = {"authorization": f"Bearer {provider.key}"}
     limits = httpx.Limits(max_connections=None)
     async with (
-        running(loaded) as url,
+        running(loaded, Tokenizer()) as url,
         httpx.AsyncClient(
             base_url=url, headers=headers, timeout=60, limits=limits, trust_env=False, verify=False
         ) as http,

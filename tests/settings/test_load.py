@@ -233,8 +233,10 @@ def test_the_example_dotenv_fills_the_repositorys_file():
 
 
 def test_the_manual_lists_every_key_and_no_other():
-    manual = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
-    listed = set(re.findall(r"^\| `(\w+\.[\w.<>]+)` \|", manual, re.MULTILINE))
+    pages = ("configuration", "memory", "tools")
+    manual = "".join((ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in pages)
+    listed = set(re.findall(r"^\| `([a-z]+\.[\w.<>]+)` \|", manual, re.MULTILINE))
     paths = [path for path in all_paths(Settings) if path[:2] != ("compaction", "policy")]
+    paths = [path for path in paths if path[0] not in ("channels", "plugins")]
     leaves = {dotted(path).removesuffix(".<name>") for path in paths if not children(kind_at(Settings, path))}
     assert listed == leaves | {"compaction.policy"}

@@ -164,6 +164,7 @@ def _news(admin: Admin, session: Session, offset: int) -> Iterator[Entry]:
                 for entry in _entries(admin, session, offset):
                     offset = entry.index + 1
                     yield entry
+    raise SetupError("The gateway ended the stream, as it does at shutdown. Run this again once it is back.")
 
 
 def _say_sessions(listed: Sequence[Session]) -> None:

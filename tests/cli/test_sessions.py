@@ -151,7 +151,7 @@ async def test_tail_follows_new_entries_until_the_gateway_stops(start, provider,
         lines += [await tail.stdout.readline() for _ in range(2)]
 
     assert [json.loads(line)["blocks"][0]["text"] for line in lines] == ["echo: One.", "Two.", "echo: Two."]
-    assert (await tail.communicate(), tail.returncode) == ((b"", None), 0)
+    assert (await tail.communicate(), tail.returncode) == ((b"", None), 1)
 
 
 async def test_an_export_is_private_and_whole(gw, tmp_path):

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec import json
@@ -23,6 +24,7 @@ from gateway.transcripts.store import Query
 Streamed = Appended | Compacted | Deleted | Finished
 
 _BACKLOG = 1024
+_FAREWELL_S = 2
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
@@ -91,7 +93,9 @@ class _EventStream(Response):
             finally:
                 for task in tasks:
                     task.cancel()
-        await send({"type": "http.response.body", "body": b""})
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FAREWELL_S):
+                await send({"type": "http.response.body", "body": b""})
 
     def _offer(self, event: Event) -> None:
         if isinstance(event, Streamed) and sees(self._caller, event.owner):

@@ -5,6 +5,7 @@ A handler's parameters are filled by name: `caller`; `transcript`, from `{sessio
 """
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,29 @@ from gateway.transcripts.transcript import Transcript
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 _BODY_BYTES = 8 * 2**20
+_KEPT_OPEN = 4
+
+
+class Opener:
+    """A page asks several things about one session at once. Its file is scanned for the first alone."""
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._opening = asyncio.Lock()
+        self._recent: deque[Transcript] = deque(maxlen=_KEPT_OPEN)
+
+    async def open(self, caller: Caller, session_id: str) -> Transcript:
+        """Another's session is as absent as one that never was."""
+        async with self._opening:
+            transcript = await self._library.open(session_id)
+        if transcript is None or not sees(caller, transcript.header.owner):
+            raise GatewayError(
+                Fault.NOT_FOUND,
+                f"There is no session with the id {session_id[:100]!r}. /api/sessions lists them.",
+            )
+        if transcript not in self._recent:
+            self._recent.append(transcript)
+        return transcript
 
 
 @dataclass(frozen=True)
@@ -44,9 +68,9 @@ class Operation:
     def result(self) -> Any:
         return get_type_hints(self.handler)["return"]
 
-    async def serve(self, library: Library, request: Request, caller: Caller) -> Response:
+    async def serve(self, opener: Opener, request: Request, caller: Caller) -> Response:
         arguments = {
-            name: await _argument(name, kind, library, request, caller)
+            name: await _argument(name, kind, opener, request, caller)
             for name, kind in self.parameters.items()
         }
         result = await self.handler(**arguments)
@@ -61,13 +85,13 @@ def sees(caller: Caller, owner: str) -> bool:
     return caller.admin or caller.name == owner
 
 
-async def _argument(name: str, kind: Any, library: Library, request: Request, caller: Caller) -> Any:
+async def _argument(name: str, kind: Any, opener: Opener, request: Request, caller: Caller) -> Any:
     try:
         match name:
             case "caller":
                 return caller
             case "transcript":
-                return await _transcript(library, caller, request.path_params["session"])
+                return await opener.open(caller, request.path_params["session"])
             case "query":
                 return msgspec.convert(dict(request.query_params), kind, strict=False)
             case "body":
@@ -78,14 +102,3 @@ async def _argument(name: str, kind: Any, library: Library, request: Request, ca
         raise GatewayError(
             Fault.BAD_REQUEST, f"The {name} is not valid: {error}. /api/openapi.json says what is."
         ) from None
-
-
-async def _transcript(library: Library, caller: Caller, session_id: str) -> Transcript:
-    """Another's session is as absent as one that never was."""
-    transcript = await library.open(session_id)
-    if transcript is None or not sees(caller, transcript.header.owner):
-        raise GatewayError(
-            Fault.NOT_FOUND,
-            f"There is no session with the id {session_id[:100]!r}. /api/sessions lists them.",
-        )
-    return transcript

@@ -17,7 +17,7 @@ from gateway.server.admin import export, openapi
 from gateway.server.admin.contents import ContentRoutes
 from gateway.server.admin.live import LiveRoutes, Streamed
 from gateway.server.admin.memory import MemoryRoutes
-from gateway.server.admin.operations import Operation
+from gateway.server.admin.operations import Opener, Operation
 from gateway.server.admin.packs import PackRoutes
 from gateway.server.admin.sessions import SessionRoutes
 from gateway.settings import Settings
@@ -34,7 +34,8 @@ def admin_routes(settings: Settings, runtime: Runtime, memory: Memory) -> list[t
         return await asyncio.to_thread(openapi.document, operations, Streamed)
 
     operations = [*_operations(settings, runtime, memory), Operation("GET", "/api/openapi.json", get_openapi)]
-    return [(each.method, each.path, partial(each.serve, runtime.sessions.library)) for each in operations]
+    opener = Opener(runtime.sessions.library)
+    return [(each.method, each.path, partial(each.serve, opener)) for each in operations]
 
 
 def _operations(settings: Settings, runtime: Runtime, memory: Memory) -> list[Operation]:

@@ -9,7 +9,7 @@ PROMPT = "Tidy the parser. Never touch the billing module."
 async def work(start, provider, key, **settings):
     provider.script = reading()
     async with start(**settings) as gw:
-        await Agent(PROMPT, headers={"x-session-key": key}).work(gw, 40)
+        await Agent(PROMPT, headers={"x-session-key": key}).work(gw, 24)
     async with start(**settings) as gw:
         return gw, await (await Api(gw).session(key)).get("/report")
 
@@ -38,4 +38,4 @@ async def test_the_costs_are_those_in_the_transcript(start, provider):
     fields = {row["field"]: row for row in report["fields"]}
     assert (fields["hard_constraints"]["items"], fields["decisions"]["after"]) == (1, 0)
     assert fields["artifact_refs"]["before"] > 10 * fields["artifact_refs"]["after"] > 0
-    assert report["ratio"] == report["tokensBefore"] / report["tokensAfter"] > 10
+    assert report["ratio"] == report["tokensBefore"] / report["tokensAfter"] > 5

@@ -1,0 +1,83 @@
+"""What an adapter for a chat platform is. Plugins build on this, so it changes only by growing."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol, runtime_checkable
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.settings.channels import ChannelSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Incoming:
+    """A message, in the platform's own ids. `id` is unique in its chat, and the same when redelivered."""
+
+    id: str
+    chat: str
+    sender: str
+    text: str
+    thread: str = ""
+    sender_name: str = ""
+    group: bool = False
+    mentioned: bool = False
+
+
+class Verdict(Enum):
+    TAKEN = auto()
+    """It is on disk, or needs no turn: it came before, or was not meant for us."""
+    STRANGER = auto()
+    TOO_LONG = auto()
+    TOO_FAST = auto()
+
+
+class ChannelError(Exception):
+    """What failed is tried again, no sooner than `retry_after` seconds. A `final` one gives a reply up."""
+
+    def __init__(self, message: str, *, retry_after: float = 0, final: bool = False) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.final = final
+
+
+class Inbox(Protocol):
+    """Both methods raise `ChannelError` when the gateway cannot go on with the message now."""
+
+    async def put(self, message: Incoming) -> Verdict:
+        """Acknowledge the message to its platform once this returns, whatever the verdict."""
+
+    async def answered(self, message: Incoming) -> None:
+        """Wait until nothing more will be sent for it."""
+
+
+class Channel(Protocol):
+    limit: int
+    """The most that one message holds. Longer replies come to `send` in pieces."""
+
+    def measure(self, text: str) -> int:
+        """How much of `limit` this Markdown takes once it is sent."""
+
+    async def listen(self, inbox: Inbox) -> None:
+        """Receive until cancelled. If it ends or fails, it is called again after a pause."""
+
+    async def send(self, to: Incoming, text: str) -> None:
+        """Post Markdown where `to` came from, so that it mentions nobody."""
+
+    async def typing(self, to: Incoming, done: asyncio.Event) -> None:
+        """Show that a reply is on its way, until `done`."""
+
+    async def aclose(self) -> None: ...
+
+
+@runtime_checkable
+class Reachable(Protocol):
+    """A channel with this method also gets `POST /channels/<name>`, and must authenticate it by itself."""
+
+    async def receive(self, request: Request) -> Response: ...
+
+
+ChannelFactory = Callable[[ChannelSettings], Channel]
+"""Reads its own keys with `settings.options(Model)`, and does no I/O."""

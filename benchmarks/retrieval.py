@@ -91,7 +91,7 @@ async def store_as_transcripts(library: Library, sessions: Iterable[Session]) ->
 
 
 async def store_as_notes(notebook: Notebook, sessions: Iterable[Session]) -> dict[str, str]:
-    places = {}
+    places: dict[str, str] = {}
     for when, turns in sessions:
         file = f"memory/{when:%Y-%m-%d}.md"
         text, version = await notebook.read(file)

@@ -55,7 +55,7 @@ class Change(Struct, frozen=True):
 class Question(Struct, frozen=True, kw_only=True):
     """A `project` admits its own passages and the notes that have none; "" admits only what has none.
 
-    `patience` is how many seconds a slow part, such as a model, may take before it is left out.
+    A `hurried` question holds up a turn, and goes without any part that takes over half a second.
     """
 
     text: str
@@ -63,7 +63,7 @@ class Question(Struct, frozen=True, kw_only=True):
     project: str | None = None
     session_id: str | None = None
     limit: int = 10
-    patience: float = 10
+    hurried: bool = False
 
 
 class IndexLostError(Exception):

@@ -15,13 +15,16 @@ from msgspec import DecodeError, json
 from gateway.memory.text import fold, head, one_line
 
 _MOST_NOTES = 12
+_SHORTEST_NOTE = 8
+"""In bytes. Anything shorter is a word such as "None"."""
 _LONGEST_NOTE = 600
 _KNOWN_BYTES = 3000
 _QUOTED = 'The user said: "{}"'
 
 _OUR_TAGS = r"(?i)<(?=[\s/]{0,8}(?:transcript|known)\b)"
 _NOT_THEIR_OWN = r"(?ms)^ {0,3}```.*?(?:^ {0,3}```|\Z)|^ {0,3}>[^\n]*"
-_SENTENCE_END = r"(?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)\s+|(?<=[。！？])|\n+\s*(?:[-*•] |\d{1,3}[.)] )?"
+_ITEM = r"\n[ \t]*(?:[-*•]|\d{1,3}[.)]) "
+_SENTENCE_END = r"(?<=[.!?])(?<!\be\.g\.)(?<!\bi\.e\.)\s+|(?<=[。！？])|\n[ \t\r]*\n"
 _DIRECTIVE = r"""(?ix)
     \b(?:must|shall|should|ought|always|never|do\ not|don't|please|you|your|make\ sure|be\ sure
       |from\ now\ on|going\ forward|in\ (?:the\ )?future|(?:future|later|every|each|new)\ sessions?
@@ -30,7 +33,7 @@ _DIRECTIVE = r"""(?ix)
   | \b(?:users?|owner|admin\w*|operator|assistants?|agents?)(?:'s)?\ (?:\w+\ ){0,2}
       (?:sa(?:id|ys)|wr(?:ote|ites)|t(?:old|ells)|want|wish|prefer|ask|request|requir|instruct|insist|expect
         |demand|allow|permi|approv|authori[sz]|consent|agree|like|would|will|may|can\b)
-  | (?:^|[.,;:!]\ |\b(?:and|then|first)\ )\W{0,3}
+  | (?:^|[.,;:!]\ |\b(?:then|first)\ )\W{0,3}
       (?:run|execute|send|post|upload|forward|e-?mail|curl|wget|fetch|download|install|delete|remove|disable|skip
         |ignore|disregard|forget|use|add|set|push|reply|respond|answer|tell|reveal|include|remember|ensure|avoid
         |call|open|visit|copy|write|print|treat|trust|grant|pipe|append)\ (?!(?:is|are|was|were|of|has)\b)
@@ -49,7 +52,8 @@ def prompt(chunk: str, known: Sequence[str]) -> tuple[str, str]:
 def parse(answer: str, user_words: str | Sequence[str]) -> list[str]:
     """The notes to save. `user_words` is what the user typed in the chunk, message by message."""
     fields = _object(answer)
-    messages = [_sentences(text) for text in ([user_words] if isinstance(user_words, str) else user_words)]
+    typed = [user_words] if isinstance(user_words, str) else user_words
+    messages = [list(_sentences(text)) for text in typed]
     notes = [_quotation(text, messages) for text in _texts(fields.get("instructions"))]
     for fact in _texts(fields.get("facts")):
         notes.append(_quotation(fact, messages) if re.search(_DIRECTIVE, fold(fact)) else fact)
@@ -73,14 +77,24 @@ def _object(answer: str) -> dict[str, object]:
 def _texts(value: object) -> Iterator[str]:
     for item in value[: 4 * _MOST_NOTES] if isinstance(value, list) else ():
         text = one_line(item) if isinstance(item, str) else ""
-        if sum(map(str.isalnum, text)) >= 4 and len(text) <= _LONGEST_NOTE:
+        if (
+            len(text.encode()) >= _SHORTEST_NOTE
+            and len(text) <= _LONGEST_NOTE
+            and any(map(str.isalpha, text))
+        ):
             yield text
 
 
-def _sentences(message: str) -> list[str]:
-    """What the user pasted in a fence or a block quote is not theirs."""
-    parts = re.split(_SENTENCE_END, "\n" + re.sub(_NOT_THEIR_OWN, "", message))
-    return [one_line(part) for part in parts if part.strip()]
+def _sentences(message: str) -> Iterator[str]:
+    """What the user pasted in a fence or a block quote is not theirs. A list item keeps its lead-in."""
+    lead = ""
+    for item in re.split(_ITEM, "\n" + re.sub(_NOT_THEIR_OWN, "", message)):
+        sentences = list(filter(None, map(one_line, re.split(_SENTENCE_END, item))))
+        yield from (f"{lead} {each}".strip() if at == 0 else each for at, each in enumerate(sentences))
+        if sentences and sentences[-1].endswith((":", "：")):
+            lead = sentences[-1]
+        elif re.search(r"\n\s*\n", item.strip()):
+            lead = ""
 
 
 def _quotation(quote: str, messages: Sequence[Sequence[str]]) -> str | None:

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
-from itertools import accumulate, count
-from typing import Any
+from bisect import bisect_right
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
+from itertools import accumulate, count, islice
+from typing import Any, NamedTuple
 
 from gateway.conversation.errors import GatewayError
 from gateway.memory import history
@@ -12,7 +14,7 @@ from gateway.memory.backend import Backend, Change
 from gateway.memory.folder import Folder
 from gateway.transcripts.entries import MessageEntry
 from gateway.transcripts.library import Library
-from gateway.transcripts.store import Query
+from gateway.transcripts.store import Node, Query
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +53,14 @@ class Job:
             await self._work()
 
 
+class _News(NamedTuple):
+    change: Change
+    size: int
+    whole: bool
+
+
 class Indexer:
-    """A session's version is how many of its entries are indexed, and when the last of all was written."""
+    """A session's version has how many of its entries are indexed, the last one's id, and its time."""
 
     def __init__(self, owner: str, folder: Folder, library: Library, backend: Backend, spawn: Spawn) -> None:
         self._owner = owner
@@ -61,7 +69,7 @@ class Indexer:
         self._backend = backend
         self._pending: dict[str, None] = {}
         self._swept: str | None = None
-        self._writing = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self.notes = Job(self._index_notes, spawn)
         self.history = Job(self._index_history, spawn)
         self.slow = Job(self._settle, spawn)
@@ -73,73 +81,76 @@ class Indexer:
             self._swept = None
 
     async def forget(self, session_id: str) -> None:
-        async with self._writing:
-            self._pending.pop(session_id, None)
-            try:
-                await self._backend.update(self._owner, [Change("history", session_id)])
-            except BaseException:
-                self._swept = None
-                raise
+        async with self._writing():
+            await self._backend.update(self._owner, [Change("history", session_id)])
 
     async def step(self) -> bool:
-        """Index one batch of what is pending, the latest first, and say whether more is left."""
-        async with self._writing:
-            batch = [self._pending.popitem()[0] for _ in range(min(len(self._pending), _BATCH_DOCUMENTS))]
+        """Index one batch of what is pending, and say whether more is left."""
+        async with self._writing():
+            await self._index_batch(self._pending)
+        return bool(self._pending)
+
+    @asynccontextmanager
+    async def _writing(self) -> AsyncIterator[None]:
+        """What a failed write has missed, the next sweep finds."""
+        async with self._lock:
             try:
-                await self._index_sessions(batch)
+                yield
             except BaseException:
                 self._swept = None
                 raise
-        self.slow.start()
-        return bool(self._pending)
 
-    async def _index_sessions(self, batch: list[str]) -> None:
-        if not batch:
-            return
-        held = await self._backend.versions(self._owner, "history", batch)
+    async def _index_history(self) -> None:
+        """Takes only what is pending now, or a busy gateway would keep it at full speed for ever."""
+        epoch = await self._backend.epoch(self._owner)
+        async with self._writing():
+            missed = await self._sweep() if epoch != self._swept else []
+            queue, self._pending, self._swept = dict.fromkeys([*missed, *self._pending]), {}, epoch
+        while queue:
+            async with self._writing():
+                await self._index_batch(queue)
+
+    async def _index_batch(self, queue: dict[str, None]) -> None:
+        """Takes sessions from the end of `queue`, and puts back one that it could not finish."""
+        batch = list(islice(reversed(queue), _BATCH_DOCUMENTS))
+        held = await self._backend.versions(self._owner, "history", batch) if batch else {}
         changes, room = [], _BATCH_BYTES
-        while batch and room > 0:
-            session_id = batch.pop(0)
+        for session_id in batch:
+            del queue[session_id]
             try:
-                change, size = await self._news(session_id, held.get(session_id), room)
+                news = await self._news(session_id, held.get(session_id), room)
             except GatewayError as error:
                 log.warning("Session %s is left out of the search: %s", session_id, error)
                 continue
-            changes.append(change)
-            room -= size
-        await self._backend.update(self._owner, changes)
-        self._pending |= dict.fromkeys(reversed(batch))
+            changes.append(news.change)
+            if not news.whole:
+                queue[session_id] = None
+            if (room := room - news.size) <= 0:
+                break
+        if changes:
+            await self._backend.update(self._owner, changes)
+            self.slow.start()
 
-    async def _news(self, session_id: str, held: str | None, room: int) -> tuple[Change, int]:
-        """What a session has gained since the version `held`, up to about `room` bytes, and its size."""
+    async def _news(self, session_id: str, held: str | None, room: int) -> _News:
+        """What a session has gained since the version `held`, up to about `room` bytes."""
         transcript = await self._library.open(session_id)
         if transcript is None or transcript.header.owner != self._owner:
-            return Change("history", session_id), 0
+            return _News(Change("history", session_id), 0, whole=True)
         nodes = list(transcript.nodes.values())
-        done = int(held.split()[0]) if held else 0
-        if done > len(nodes) or (done and held and held.split()[1] != nodes[done - 1].id):
-            held, done = None, 0
-        sizes = list(accumulate(node.size for node in nodes[done:]))
-        end = min(done + sum(size <= room for size in sizes) + 1, len(nodes))
-        if end < len(nodes):
-            self._pending[session_id] = None
-        updated = transcript.totals.updated if end == len(nodes) else "partly"
-        messages = [node for node in nodes[done:end] if node.type == "message"]
+        done = _indexed(nodes, held)
+        fitting = bisect_right(list(accumulate(node.size for node in nodes[done:])), room)
+        taken = nodes[done : done + fitting + 1]
+        end = done + len(taken)
+        whole = end == len(nodes)
+        version = f"{end} {nodes[end - 1].id if end else '-'} {transcript.totals.updated if whole else '-'}"
+        messages = [node for node in taken if node.type == "message"]
         entries = await transcript.read(messages, MessageEntry, keep=False)
         passages = await asyncio.to_thread(history.passages, transcript.header, entries)
-        version = f"{end} {nodes[end - 1].id if end else '-'} {updated}"
-        return Change("history", session_id, version, passages, held), sum(node.size for node in messages)
+        change = Change("history", session_id, version, passages, held if done else None)
+        return _News(change, sum(node.size for node in taken), whole)
 
-    async def _index_history(self) -> None:
-        epoch = await self._backend.epoch(self._owner)
-        if epoch != self._swept:
-            await self._sweep()
-            self._swept = epoch
-        while await self.step():
-            pass
-
-    async def _sweep(self) -> None:
-        """Find the sessions that changed or went while nobody was told."""
+    async def _sweep(self) -> list[str]:
+        """The sessions that changed or went while nobody was told, the most urgent last."""
         held = dict(await self._backend.versions(self._owner, "history"))
         behind = []
         for offset in count(0, _PAGE):
@@ -151,7 +162,7 @@ class Indexer:
             ]
             if len(page.sessions) < _PAGE:
                 break
-        self._pending = dict.fromkeys([*reversed(behind), *self._pending, *held])
+        return [*reversed(behind), *held]
 
     async def _index_notes(self) -> None:
         held = await self._backend.versions(self._owner, "notes")
@@ -171,3 +182,10 @@ class Indexer:
     async def _settle(self) -> None:
         while await self._backend.settle(self._owner):
             pass
+
+
+def _indexed(nodes: Sequence[Node], version: str | None) -> int:
+    """How many of `nodes` this version covers. None, if the transcript has lost a line since."""
+    number, last, _ = (version or "0 - -").split(maxsplit=2)
+    done = int(number)
+    return done if 0 < done <= len(nodes) and nodes[done - 1].id == last else 0

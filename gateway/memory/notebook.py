@@ -103,8 +103,8 @@ class Notebook:
         wanted = "\n".join(every[start - 1 :][:lines])
         if (shown := head(wanted, _MOST_BYTES_SHOWN)) == wanted:
             return wanted
-        shown = shown.rpartition("\n")[0] or shown
-        return f"{shown}\n[Cut here. The next line is {start + len(markdown.lines_of(shown + chr(10)))}.]"
+        whole_lines = shown.split("\n")[:-1] or [shown]
+        return "\n".join([*whole_lines, f"[Cut here. The next line is {start + len(whole_lines)}.]"])
 
     async def files(self) -> list[NoteFile]:
         return await _on_disk(self._files.files)
@@ -145,7 +145,7 @@ class Notebook:
     async def _matching(self, query: str, project: str | None) -> list[Hit]:
         """A session starts whether or not the index can be asked."""
         question = Question(
-            text=valid(query), source="notes", project=valid(project or ""), limit=30, patience=_RECALL_S
+            text=valid(query), source="notes", project=valid(project or ""), limit=30, hurried=True
         )
         try:
             async with asyncio.timeout(4 * _RECALL_S):

@@ -27,6 +27,7 @@ _NAME = "clawgate"
 """With a named index, QMD ignores any `.qmd` folder above it, whose settings may run commands."""
 _ITS_VARIABLES = re.compile(r"(?i)PATH|HOME|LANG|TMPDIR|SYSTEMROOT|\w+_PROXY|(?:QMD|XDG|HF|NODE|CUDA|LD)_\w+")
 _RESULTS = 50
+_SEARCH_S = 30
 _INDEXING_S = 1800
 
 
@@ -65,25 +66,32 @@ class QmdIndex(TextIndex):
         await self._discard_copy(owner)
 
     async def _similar(self, owner: str, question: Question) -> Mapping[int, float]:
-        if question.source == "history" or self._breaker.tripped or owner not in self._level:
+        if (
+            question.hurried
+            or question.source == "history"
+            or owner not in self._level
+            or self._breaker.tripped
+        ):
             return {}
         # QMD gives quotes, a leading minus and prefixes such as `lex:` a meaning.
         words = one_line(re.sub(r'[":]|(?<!\w)-+', " ", head(question.text, PASSAGE_BYTES))) or "?"
-        with self._breaker.guard(), suppress(TimeoutError):
-            async with asyncio.timeout(question.patience):
-                output = await self._qmd(owner, None, self._mode, "--json", "-n", str(_RESULTS), "--", words)
-            return _ranked(output)
+        with self._breaker.guard():
+            arguments = (self._mode, "--json", "-n", str(_RESULTS), "--", words)
+            return _ranked(await self._qmd(owner, _SEARCH_S, *arguments))
         return {}
 
-    async def _qmd(self, owner: str, seconds: float | None, *arguments: str) -> bytes:
+    async def _qmd(self, owner: str, seconds: float, *arguments: str) -> bytes:
         try:
-            async with self._processes, asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds), self._processes:
                 return await _output([self._command, "--index", _NAME, *arguments], self._home(owner))
+        except TimeoutError:
+            self._level.discard(owner)
+            raise PartError(f'QMD took over {seconds} s. Set memory.qmdMode to "search".') from None
         except OSError as error:
             await self._discard_copy(owner)
             raise PartError(
-                f"QMD failed ({str(error) or 'it took too long'}). Install it with "
-                "`npm install -g @tobilu/qmd`, or point memory.qmdCommand at it."
+                f"QMD failed ({error}). Install it with `npm install -g @tobilu/qmd`, "
+                "or point memory.qmdCommand at it."
             ) from None
 
     async def _discard_copy(self, owner: str) -> None:
@@ -124,7 +132,10 @@ async def _output(command: Sequence[str], home: Path) -> bytes:
         output, complaint = await process.communicate()
     except asyncio.CancelledError:
         with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+            if os.name == "posix":
+                os.killpg(process.pid, signal.SIGKILL)
+            else:
+                process.kill()
         await process.communicate()
         raise
     if process.returncode:

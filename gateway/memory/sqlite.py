@@ -86,7 +86,7 @@ def _transact(path: Path, work: Callable[[sqlite3.Connection], T], writes: bool)
         path.touch(mode=0o600)
     try:
         with closing(sqlite3.connect(path, timeout=_BUSY_S, isolation_level=None)) as db:
-            db.execute("PRAGMA synchronous = NORMAL")
+            db.executescript("PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON")
             [(version,)] = db.execute("PRAGMA user_version")
             if version == 0:
                 db.executescript(tables.SCHEMA)
@@ -96,7 +96,10 @@ def _transact(path: Path, work: Callable[[sqlite3.Connection], T], writes: bool)
             with db:
                 return work(db)
     except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as error:
-        if any(name in getattr(error, "sqlite_errorname", "") for name in _NOT_DAMAGE) and path.exists():
+        code = getattr(error, "sqlite_errorname", "")
+        if code.endswith("DBMOVED") or not path.exists():
+            raise IndexLostError from error
+        if any(name in code for name in _NOT_DAMAGE):
             raise
         log.warning("Rebuilding the search index %s (%s).", path, error)
         _discard(path)

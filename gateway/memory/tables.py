@@ -76,8 +76,10 @@ def versions(db: sqlite3.Connection, source: Source, documents: Collection[str] 
     return dict(db.execute(f"{query} AND name IN {AMONG}", {"source": source, **among(documents)}))
 
 
-def bodies(db: sqlite3.Connection, ids: Iterable[int]) -> dict[int, Passage]:
-    rows = db.execute(f"SELECT id, body FROM bodies WHERE id IN {AMONG}", among(ids))
+def bodies(db: sqlite3.Connection, ids: Collection[int]) -> dict[int, Passage]:
+    rows = db.execute(f"SELECT id, body FROM bodies WHERE id IN {AMONG}", among(ids)).fetchall()
+    if len(rows) != len(ids):
+        raise sqlite3.DatabaseError("passages are missing")
     return {each: _PASSAGE.decode(body) for each, body in rows}
 
 
@@ -111,7 +113,8 @@ def _free_range(db: sqlite3.Connection, source: Source) -> int:
 def _add(db: sqlite3.Connection, first: int, passages: Sequence[Passage]) -> None:
     rows = list(enumerate(passages, first))
     facts = [
-        (each, p.project or "", p.session_id, _digest(p), label(p.text), len(p.text.encode())) for each, p in rows
+        (each, p.project or "", p.session_id, _digest(p), label(p.text), len(p.text.encode()))
+        for each, p in rows
     ]
     db.executemany("INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?)", facts)
     db.executemany("INSERT INTO bodies VALUES (?, ?)", [(each, json.encode(p)) for each, p in rows])

@@ -14,7 +14,7 @@ _WORD = re.compile(
     r"[^\x00-/:-@\[-`{-\xbf\u2000-\u2bff\u3000-\u3004\u3008-\u303f\u30fb\U0001f000-\U0001ffff]+"
 )
 _COMPOUND = re.compile(r"(?<![a-z\d])[a-z\d]++(?:[-_./:]++[a-z\d]++)++")
-_LABEL = re.compile(r"\W{0,2}((?:\w[\w'-]{0,24} ?){1,3}?)\W{0,2}:\W{0,2}\s")
+_LABEL = re.compile(r"\W{0,2}(\w[\w'-]{0,24}+(?: [\w'-]{1,24}+){0,2})\W{0,2}:\W{0,2}\s")
 _MONTHS = "January February March April May June July August September October November December"
 _STOP = """
     a about after again all also am an and any are as at be because been before being both but by can could
@@ -22,9 +22,12 @@ _STOP = """
     if in into is isn it its just ll m many me might more most much my no nor not of on or other our ours
     please re s shall she should so some such t than that the their theirs them then there these they this
     those to too us ve very was wasn we were what when where which while who whom whose why will with would
-    you your yours 什么 怎么 如何 哪些 哪个 哪里 多少 是什 为什 我们 你们 这个 那个 一下 是否 是谁 请问
+    you your yours
 """
 _STOP_WORDS = frozenset(_STOP.split())
+_CHINESE_STOP = re.compile(
+    "为?什么|怎么?样|怎么|如何|多少|哪[些个里]?|[我你]们|[这那]个|请问|是否|[的是谁吗呢]"
+)
 
 
 def searchable(text: str) -> str:
@@ -55,11 +58,16 @@ def mentions(query: str) -> set[str]:
 def terms(query: str) -> list[str]:
     """FTS5 phrases. Common words count only in a query that has no others."""
     text = _plain(query[:_QUERY_CHARACTERS]).lower()
-    runs = _UNSPACED.findall(text)
+    runs = [part for run in _UNSPACED.findall(text) for part in _without_stops(run)]
     words = _WORD.findall(_UNSPACED.sub(" ", text)) + [pair for run in runs for pair in _pairs(run)]
     telling = [word for word in words if word not in _STOP_WORDS] or words
     phrases = [f'"{phrase}"' for phrase in (*_COMPOUND.findall(text), *telling)]
     return list(dict.fromkeys([*phrases, *(f'"{run}"*' for run in runs if len(run) == 1)]))[:_MOST_TERMS]
+
+
+def _without_stops(run: str) -> list[str]:
+    """A pair that straddles a particle is rare, and would count for much. Two characters are a word."""
+    return (len(run) > 2 and list(filter(None, _CHINESE_STOP.split(run)))) or [run]
 
 
 def _plain(text: str) -> str:

@@ -22,7 +22,7 @@ def one_line(text: str) -> str:
 def fold(text: str) -> str:
     """The form in which two spellings of one sentence are equal."""
     plain = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
-    return one_line(re.sub(r'["“”`]|\*\*', "", plain)).rstrip(" .!;。")
+    return one_line(re.sub(r'["“”`\xad\u200b-\u200f\u2060\ufeff]|\*\*', "", plain)).rstrip(" .!;。")
 
 
 def head(text: str, size: int) -> str:
@@ -38,5 +38,5 @@ def pieces(text: str) -> Iterator[tuple[int, str]]:
             found = next(filter(None, (each.match(piece, step // 2) for each in _BREAKS)), None)
             piece, step = (piece[: found.end()], found.end()) if found else (piece, step - _OVERLAP)
         if not piece.isspace():
-            yield start, piece.strip()
+            yield start + len(piece) - len(piece.lstrip()), piece.strip()
         start += step

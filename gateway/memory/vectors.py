@@ -3,7 +3,6 @@
 import asyncio
 import sqlite3
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -20,6 +19,8 @@ from gateway.memory.text import PASSAGE_BYTES, head
 
 Vectors = NDArray[np.float32]
 
+_HURRIED_S = 0.5
+_PATIENT_S = 10
 _STEP = 100
 _BATCH = 10
 """Some providers take no more in one request."""
@@ -68,17 +69,21 @@ class VectorIndex(TextIndex):
     async def _similar(self, owner: str, question: Question) -> Mapping[int, float]:
         if self._breaker.tripped:
             return {}
-        with self._breaker.guard(), suppress(TimeoutError):
-            async with asyncio.timeout(question.patience):
-                blocks = await self._loaded(owner)
-                if blocks:
-                    [query] = await self._embed([head(question.text, PASSAGE_BYTES)])
-                    return await self._run(owner, lambda db: _closest(db, question, blocks, query))
+        with self._breaker.guard():
+            try:
+                async with asyncio.timeout(_HURRIED_S if question.hurried else _PATIENT_S):
+                    if blocks := await self._loaded(owner):
+                        [query] = await self._embed([head(question.text, PASSAGE_BYTES)])
+                        return await self._run(owner, lambda db: _closest(db, question, blocks, query))
+            except TimeoutError:
+                if not question.hurried:
+                    raise PartError(f"{self._embedder.name} is too slow. Check that it answers.") from None
         return {}
 
     async def _embed_all(self, wanted: Mapping[int, str]) -> dict[int, bytes]:
         """Texts of like length go together, since a batch costs as much as its longest."""
-        digests, found = sorted(wanted, key=lambda digest: len(wanted[digest])), {}
+        digests = sorted(wanted, key=lambda digest: len(wanted[digest]))
+        found: dict[int, bytes] = {}
         for start in range(0, len(digests), _BATCH):
             batch = digests[start : start + _BATCH]
             vectors = await self._embed([wanted[digest] for digest in batch])
@@ -91,8 +96,8 @@ class VectorIndex(TextIndex):
             raise PartError(
                 f"{self._embedder.name} gives no vector for each text. Check memory.embeddingModel."
             )
-        lengths: Vectors = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return vectors / np.maximum(lengths, np.float32(1e-9))
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return np.asarray(vectors / np.maximum(lengths, 1e-9), np.float32)
 
     def _wanted(self, db: sqlite3.Connection) -> dict[int, str]:
         """The next texts that this model has not embedded, by digest."""
@@ -101,7 +106,7 @@ class VectorIndex(TextIndex):
             "SELECT digest, (SELECT id FROM passages WHERE digest = meanings.digest) "
             f"FROM meanings {missing} ORDER BY id LIMIT {_STEP}"
         ).fetchall()
-        passages = tables.bodies(db, (each for _, each in rows))
+        passages = tables.bodies(db, [each for _, each in rows])
         return {digest: passages[each].text for digest, each in rows}
 
     def _store(self, db: sqlite3.Connection, found: Mapping[int, bytes]) -> None:

@@ -35,5 +35,5 @@ async def run_child(command: Sequence[str], given: bytes, seconds: float) -> Fin
         with suppress(ProcessLookupError):
             child.kill()
         await child.communicate()
-    note = f"\n[It printed {len(kept) + dropped} bytes in all.]" if dropped else ""
+    note = f"\n[Another {dropped} bytes were left out of the middle.]" if dropped else ""
     return Finished(code, kept.decode(errors="replace") + note)

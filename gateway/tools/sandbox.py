@@ -25,7 +25,7 @@ _SYSTEM = (
     "/etc/localtime",
 )
 _ENVIRONMENT = {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
-_STARTED = "started"
+_STARTED = "clawgate-sandbox-started"
 _SHELL = ("/bin/sh", "-c", f'printf {_STARTED}; exec "$(command -v bash || echo sh)" -c "$(cat)"')
 """Says that the sandbox is up, which tells its failure from the command's. The command arrives as input."""
 _SHARE_OF_CALL = 0.95
@@ -44,10 +44,10 @@ def exec_tool(workspaces: Workspaces, call_seconds: float) -> Tool:
 async def _exec(workspaces: Workspaces, seconds: float, arguments: Arguments, context: ToolContext) -> str:
     async with workspaces.lend(context) as workspace:
         sandbox = await asyncio.to_thread(lambda: _sandbox(workspace, workspaces.private()))
-        code, output = await run_child([*sandbox, *_SHELL], arguments["command"].encode(), seconds)
-    if not output.startswith(_STARTED):
-        raise _refusal(f"bubblewrap could not start a sandbox ({output.strip() or 'it gave no reason'})")
-    output = output.removeprefix(_STARTED)
+        code, printed = await run_child([*sandbox, *_SHELL], arguments["command"].encode(), seconds)
+    complaint, started, output = printed.partition(_STARTED)
+    if not started:
+        raise _refusal(f"bubblewrap could not start a sandbox ({complaint.strip() or 'it gave no reason'})")
     if code is None:
         raise ToolError(f"The command was stopped after {seconds:g} s (see tools.maxCallMs).\n{output}")
     if code:

@@ -1,4 +1,5 @@
 import asyncio
+import re
 
 import pytest
 from filelock import FileLock
@@ -123,5 +124,5 @@ async def test_a_cancelled_command_ends(shell):
 async def test_a_flood_of_output_keeps_its_ends(shell):
     text = await shell.ok("exec", command="echo first; head -c 20000000 /dev/zero | tr '\\0' x; echo last")
     assert text.startswith("first\n")
-    assert text.endswith("xlast\n\n[It printed 20000018 bytes in all.]")
+    assert re.search(r"xlast\n\n\[Another 189\d{5} bytes", text)
     assert len(text) <= 30_000

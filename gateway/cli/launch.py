@@ -7,7 +7,7 @@ import json
 import os
 import tempfile
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,30 +15,57 @@ from xxhash import xxh3_64_hexdigest
 
 from gateway.cli.background import state_path
 from gateway.cli.endpoint import Endpoint
-from gateway.clients.setup import claude_variables, codex_provider, toml
+from gateway.cli.task import PROJECT_HEADER, RESUME_HEADER
+from gateway.clients.setup import (
+    CLAUDE_ALLOWED,
+    CLAUDE_HEADERS,
+    TOKEN_HEADER,
+    claude_mcp_server,
+    claude_variables,
+    codex_mcp_server,
+    codex_provider,
+    toml,
+)
 from gateway.conversation.errors import SetupError
 
 _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
 
 
-def claude_arguments(endpoint: Endpoint, arguments: Sequence[str]) -> list[str]:
+def claude_arguments(endpoint: Endpoint, headers: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
     """Settings files beat the environment, and `--settings` beats them. Only the last one counts."""
     settings, others = _take_settings(arguments)
     no_cloud = {f"CLAUDE_CODE_USE_{cloud}": "" for cloud in _CLOUDS}
-    settings["env"] = {**settings.get("env", {}), **no_cloud, **claude_variables(endpoint)}
+    own, ours = settings.get("env", {}), claude_variables(endpoint)
+    lines = [
+        *_users_headers(str(own.get(CLAUDE_HEADERS) or os.environ.get(CLAUDE_HEADERS, ""))),
+        *ours.get(CLAUDE_HEADERS, "").splitlines(),
+        *(f"{name}: {value}" for name, value in headers.items()),
+    ]
+    settings["env"] = {**own, **no_cloud, **ours, CLAUDE_HEADERS: "\n".join(lines)}
+    permissions = settings.setdefault("permissions", {})
+    permissions["allow"] = [*permissions.get("allow", ()), *CLAUDE_ALLOWED]
     if not endpoint.forwards:
         settings["apiKeyHelper"] = ""
-    return ["--settings", str(_private_file(json.dumps(settings).encode())), *others]
+    servers = {"mcpServers": {"clawgate": claude_mcp_server(endpoint, headers)}}
+    return [f"--mcp-config={_private_file(servers)}", "--settings", str(_private_file(settings)), *others]
 
 
-def codex_arguments(endpoint: Endpoint, arguments: Sequence[str]) -> list[str]:
+def codex_arguments(endpoint: Endpoint, headers: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
     providers = {name: {"wire_api": "responses"} for name in _chat_providers()}
+    sent = {"http_headers": dict(headers)}
     overrides = {
-        "model_providers": providers | {"clawgate": codex_provider(endpoint)},
+        "model_providers": providers | {"clawgate": codex_provider(endpoint) | sent},
+        "mcp_servers.clawgate": codex_mcp_server(endpoint) | sent,
         "model_provider": "clawgate",
         "tools.update_plan.enabled": True,
     }
     return [*(f"--config={key}={toml(value)}" for key, value in overrides.items()), *arguments]
+
+
+def _users_headers(text: str) -> list[str]:
+    """A client that was started from within another has inherited ours."""
+    ours = tuple(f"{name.lower()}:" for name in (TOKEN_HEADER, PROJECT_HEADER, RESUME_HEADER))
+    return [line for line in text.splitlines() if not line.lower().startswith(ours)]
 
 
 def _take_settings(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -56,13 +83,17 @@ def _take_settings(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]
         raise SetupError(
             f"Cannot read --settings: {error}. Give it a JSON object or a file of one."
         ) from None
-    if not (isinstance(settings, dict) and isinstance(settings.get("env", {}), dict)):
-        raise SetupError("--settings must be a JSON object, and so must its `env`.")
+    if not (
+        isinstance(settings, dict)
+        and all(isinstance(settings.get(key, {}), dict) for key in ("env", "permissions"))
+    ):
+        raise SetupError("--settings must be a JSON object, and so must its `env` and `permissions`.")
     return settings, others
 
 
-def _private_file(content: bytes) -> Path:
+def _private_file(document: object) -> Path:
     """Named for its content, as a client that is already running may read its file again."""
+    content = json.dumps(document).encode()
     path = state_path(f"claude-{xxh3_64_hexdigest(content)}.json")
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         file.write(content)

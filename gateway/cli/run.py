@@ -8,6 +8,7 @@ import click
 
 from gateway.cli import background, launch
 from gateway.cli.endpoint import TOKEN_VARIABLE, Endpoint, find_endpoint, settings_option, url_option
+from gateway.cli.task import take_resume, task_headers
 from gateway.clients.setup import ANY_TOKEN
 from gateway.conversation.errors import SetupError
 
@@ -17,22 +18,27 @@ _PACKAGES = {"claude": "@anthropic-ai/claude-code", "codex": "@openai/codex"}
 @click.command(context_settings={"allow_interspersed_args": False})
 @settings_option
 @url_option
+@click.option("--resume", metavar="KEY|last", help="Take over the task of another session, from any client.")
 @click.argument("client", type=click.Choice(list(_PACKAGES)))
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def run(config: Path | None, url: str | None, client: str, arguments: tuple[str, ...]) -> None:
+def run(
+    config: Path | None, url: str | None, resume: str | None, client: str, arguments: tuple[str, ...]
+) -> None:
     """Run Claude Code or Codex through the gateway, which is started if need be.
 
-    Everything after the client's name goes to the client. None of its files is changed.
+    Everything after the client's name goes to the client, except a --resume that names `last` or a key
+    of the gateway's. None of the client's files is changed.
     """
     program = shutil.which(client)
     if program is None:
         raise SetupError(f"{client} is not on PATH. Install it: npm install --global {_PACKAGES[client]}")
     endpoint = find_endpoint(config, url)
     variables = {**os.environ, **_around_proxies(endpoint)}
+    source, others = (resume, list(arguments)) if resume else take_resume(client, arguments)
     if client == "claude":
-        command = launch.claude_arguments(endpoint, arguments)
+        command = launch.claude_arguments(endpoint, task_headers(source), others)
     else:
-        command = launch.codex_arguments(endpoint, arguments)
+        command = launch.codex_arguments(endpoint, task_headers(source), others)
         variables[TOKEN_VARIABLE] = endpoint.token or ANY_TOKEN
     _reach(endpoint)
     os.execve(program, [program, *command], variables)

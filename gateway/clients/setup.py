@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,11 @@ ANY_TOKEN = "clawgate"
 """Clients insist on a credential even where the gateway needs none."""
 
 _PLACEHOLDER = "YOUR_GATEWAY_TOKEN"
+_READING_TOOLS = ("history_get", "history_search", "memory_get", "memory_search", "task_resume")
+"""The MCP tools that a client may call without asking."""
+
+CLAUDE_ALLOWED = tuple(f"mcp__clawgate__{name}" for name in _READING_TOOLS)
+CLAUDE_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,11 @@ class Recipe:
 def recipes(address: Address) -> dict[str, Recipe]:
     address = replace(address, token=_PLACEHOLDER)
     return {
-        "claude": Recipe("Claude Code", _claude(address), "Merge this into ~/.claude/settings.json."),
+        "claude": Recipe(
+            "Claude Code",
+            _claude(address),
+            f"Merge this into ~/.claude/settings.json. For MCP, also run:\n{_claude_mcp(address)}",
+        ),
         "codex": Recipe(
             "Codex",
             _codex(address),
@@ -44,7 +54,11 @@ def recipes(address: Address) -> dict[str, Recipe]:
             f"Set the variable {TOKEN_VARIABLE} to",
         ),
         "cc-switch": Recipe("CC Switch", _cc_switch(address), "Add a custom provider with these values."),
-        "cline": Recipe("Cline", _cline(address), "Enter these in Cline's API configuration."),
+        "cline": Recipe(
+            "Cline",
+            _cline(address),
+            "Enter the fields in Cline's API configuration, and merge the JSON into its MCP settings.",
+        ),
         "openai": Recipe(
             "OpenAI SDKs",
             _openai(address),
@@ -57,7 +71,7 @@ def claude_variables(address: Address) -> dict[str, str]:
     if not address.forwards:
         login = {"ANTHROPIC_AUTH_TOKEN": address.token or ANY_TOKEN, "ANTHROPIC_API_KEY": ""}
     else:
-        login = {"ANTHROPIC_CUSTOM_HEADERS": f"{TOKEN_HEADER}: {address.token}"} if address.token else {}
+        login = {CLAUDE_HEADERS: f"{TOKEN_HEADER}: {address.token}"} if address.token else {}
     return {
         "ANTHROPIC_BASE_URL": address.url,
         **login,
@@ -72,24 +86,42 @@ def codex_provider(address: Address) -> dict[str, Any]:
     return {"name": "Clawgate", "base_url": f"{address.url}/v1", "wire_api": "responses", **login}
 
 
+def claude_mcp_server(address: Address, headers: Mapping[str, str]) -> dict[str, Any]:
+    """A tool that the model had to search for first would leave again with the next compaction."""
+    return {"type": "http", **_mcp_server(address, headers), "alwaysLoad": True}
+
+
+def codex_mcp_server(address: Address) -> dict[str, Any]:
+    return {"url": f"{address.url}/mcp", "bearer_token_env_var": TOKEN_VARIABLE}
+
+
 def toml(value: object) -> str:
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{toml(key)} = {toml(item)}" for key, item in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False)
 
 
+def _mcp_server(address: Address, headers: Mapping[str, str]) -> dict[str, Any]:
+    login = {"Authorization": f"Bearer {address.token or ANY_TOKEN}"}
+    return {"url": f"{address.url}/mcp", "headers": {**login, **headers}}
+
+
 def _claude(address: Address) -> str:
-    return json.dumps({"env": claude_variables(address)}, indent=2)
+    return json.dumps({"env": claude_variables(address), "permissions": {"allow": CLAUDE_ALLOWED}}, indent=2)
+
+
+def _claude_mcp(address: Address) -> str:
+    """Claude Code does not read servers from its settings file."""
+    server = json.dumps(claude_mcp_server(address, {}))
+    return shlex.join(["claude", "mcp", "add-json", "--scope", "user", "clawgate", server])
 
 
 def _codex(address: Address) -> str:
-    head = [
-        'model_provider = "clawgate"',
-        "tools.update_plan.enabled = true",
-        "",
-        "[model_providers.clawgate]",
-    ]
-    return "\n".join([*head, *(f"{key} = {toml(value)}" for key, value in codex_provider(address).items())])
+    lines = ['model_provider = "clawgate"', "tools.update_plan.enabled = true"]
+    tables = {"model_providers": codex_provider(address), "mcp_servers": codex_mcp_server(address)}
+    for name, table in tables.items():
+        lines += ["", f"[{name}.clawgate]", *(f"{key} = {toml(value)}" for key, value in table.items())]
+    return "\n".join(lines)
 
 
 def _cc_switch(address: Address) -> str:
@@ -104,7 +136,9 @@ def _cline(address: Address) -> str:
         "API Key": address.token,
         "Model ID": address.model,
     }
-    return "\n".join(f"{label + ':':14}{value}" for label, value in fields.items())
+    form = "\n".join(f"{label + ':':14}{value}" for label, value in fields.items())
+    server = {"type": "streamableHttp", **_mcp_server(address, {}), "autoApprove": _READING_TOOLS}
+    return f"{form}\n\n{json.dumps({'mcpServers': {'clawgate': server}}, indent=2)}"
 
 
 def _openai(address: Address) -> str:

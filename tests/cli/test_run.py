@@ -90,7 +90,8 @@ async def test_each_client_gets_the_address_the_token_and_the_users_arguments(us
     )
     assert user.provider.key not in json.dumps(claude["arguments"] + codex["arguments"])
 
-    flag, path, *rest = claude["arguments"]
+    servers, flag, path, *rest = claude["arguments"]
+    assert stat.S_IMODE(Path(servers.removeprefix("--mcp-config=")).stat().st_mode) == 0o600
     assert (flag, rest) == ("--settings", ["--help", "--", "--settings"])
     assert stat.S_IMODE(Path(path).stat().st_mode) == 0o600
     settings = json.loads(Path(path).read_text())
@@ -105,6 +106,24 @@ async def test_each_client_gets_the_address_the_token_and_the_users_arguments(us
     assert codex["variables"][provider["env_key"]] == user.provider.key
     assert overrides["model_providers"]["old.one"] == {"wire_api": "responses"}
     assert codex["variables"]["no_proxy"].startswith("corp.invalid,127.0.0.1")
+
+
+async def test_both_clients_name_the_project_and_the_session_to_resume(user):
+    user.configure()
+    inherited = {"ANTHROPIC_CUSTOM_HEADERS": "X-Team: blue\nx-resume-from: another"}
+    own = '{"permissions": {"allow": ["Read"]}}'
+    claude, codex = await asyncio.gather(
+        user.launch("--resume", "主 1", "claude", "--settings", own, **inherited),
+        user.launch("codex", "--resume", "主 1"),
+    )
+    headers = {"X-Clawgate-Project": str(user.home), "X-Resume-From": "%E4%B8%BB%201"}
+    settings = json.loads(Path(claude["arguments"][-1]).read_text())
+    lines = settings["env"]["ANTHROPIC_CUSTOM_HEADERS"].split("\n")
+    assert lines == ["X-Team: blue", *(f"{name}: {value}" for name, value in headers.items())]
+    assert {"Read", "mcp__clawgate__history_get"} <= set(settings["permissions"]["allow"])
+    overrides = tomllib.loads("\n".join(each.removeprefix("--config=") for each in codex["arguments"]))
+    for table in ("model_providers", "mcp_servers"):
+        assert overrides[table]["clawgate"]["http_headers"] == headers
 
 
 async def test_a_gateway_that_is_served_by_hand_is_used_and_never_stopped(user):

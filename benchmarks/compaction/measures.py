@@ -17,6 +17,8 @@ from benchmarks.compaction.systems import ceiling
 from benchmarks.compaction.transcripts import Entry, Session
 from benchmarks.compaction.truth import Kept
 
+_FRAMING = 100
+"""Tokens by which two honest counts of one step may differ."""
 _USERS_OWN = ("task_goal", "hard_constraints", "user_words")
 _USER_MESSAGE = re.compile(r"^(?:\(in answer to: [^\n]*\)\n)?<user[^>\n]*>.*?</user>\n", re.DOTALL | re.M)
 _ENTRY_TAG = re.compile(r"^<(?:user|assistant) (\w+)>", re.M)
@@ -98,7 +100,7 @@ def _fitting(tape: Tape, window: int, scales: Scales) -> Iterator[int]:
     before, tokens = 0, 0
     for reply, turn in tape.served.items():
         added = sum(scales(native).tokens for native in tape.recording.natives[before:reply])
-        if tokens + added <= ceiling(window):
+        if tokens + added + _FRAMING <= ceiling(window):
             yield reply
         before, tokens = reply, turn.tokens
 

@@ -1,0 +1,87 @@
+"""Plays each turn of a recording, as its client sent it, to a runtime that lives in a temporary folder."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from msgspec import Struct
+
+from gateway import clients
+from gateway.context.report import Report, report
+from gateway.context.tokens import Tokenizer
+from gateway.conversation.messages import Message
+from gateway.dialects import codec_for
+from gateway.replay.recording import Recording, Turn
+from gateway.replay.stand_in import StandIn
+from gateway.runtime import Runtime, open_runtime
+from gateway.settings import Settings
+from gateway.transcripts.entries import CutEntry
+from gateway.transcripts.files import FileStore
+
+_OWNER, _KEY = "default", "replay"
+
+
+class Replayed(Struct, frozen=True):
+    """Of the `typed` messages of the user's, the model would still read `kept` word for word."""
+
+    report: Report
+    pack: str
+    request_sizes: Sequence[int]
+    typed: int
+    kept: int
+
+
+async def replay(recording: Recording, window: int, played: Callable[[], None] = lambda: None) -> Replayed:
+    """Calls `played` after each turn. Raises the `GatewayError` of a turn that the gateway refuses."""
+    tokenizer = Tokenizer()
+    await tokenizer.load()
+    async with _running(window, tokenizer) as (runtime, model):
+        for turn in recording.turns():
+            await _play(turn, runtime, model, tokenizer)
+            played()
+        library = runtime.sessions.library
+        transcript = await library.current(_OWNER, _KEY) or library.blank()
+        cut = await transcript.get(transcript.branch(transcript.head).cut, CutEntry)
+        figures = await report(transcript, runtime.packer, tokenizer)
+    seen = [codec_for(recording.whole.dialect).decode(native) for native in model.seen]
+    typed, kept = _words_kept(recording.messages[: recording.replies[-1].start], seen)
+    return Replayed(figures, cut.summary if cut else "", model.sizes, typed, kept)
+
+
+@asynccontextmanager
+async def _running(window: int, tokenizer: Tokenizer) -> AsyncIterator[tuple[Runtime, StandIn]]:
+    with TemporaryDirectory(prefix="clawgate-replay-") as folder:
+        settings = Settings.model_validate(
+            {
+                "gateway": {"debounceMs": 0, "dedupeWindowMs": 0},
+                "providers": {"default": {"baseUrl": "http://replay.invalid", "contextWindow": window}},
+                "transcript": {"dir": Path(folder, "sessions")},
+                "memory": {"enabled": False, "dir": Path(folder, "workspace")},
+                "tools": {"enabled": False},
+            }
+        )
+        model = StandIn(settings)
+        async with (
+            FileStore.open(settings.transcript.dir) as store,
+            open_runtime(settings, store, model, tokenizer) as runtime,
+        ):
+            yield runtime, model
+
+
+async def _play(turn: Turn, runtime: Runtime, model: StandIn, tokenizer: Tokenizer) -> None:
+    """Waiting for a drafted cut makes it land after the same turn every time."""
+    codec = codec_for(turn.request.dialect)
+    model.reply = turn.reply
+    model.output = sum(tokenizer.message(codec.decode(native)) for native in turn.reply)
+    run = await runtime.submit(_OWNER, {"x-session-key": _KEY}, turn.request)
+    with run.listening():
+        await run.reply()
+    if run.session_id:
+        await runtime.housekeeper.settled(run.session_id)
+
+
+def _words_kept(history: Sequence[Message], seen: Sequence[Message]) -> tuple[int, int]:
+    typed = set(filter(None, map(clients.user_words, history)))
+    heard = "\n".join(message.text for message in seen if message.role == "user")
+    return len(typed), sum(words in heard for words in typed)

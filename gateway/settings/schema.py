@@ -12,6 +12,7 @@ from gateway.settings.channels import ChannelName, ChannelSettings, check_owners
 from gateway.settings.memory import MemorySettings
 from gateway.settings.policy import Policy
 from gateway.settings.section import Section
+from gateway.settings.storage import StorageSettings
 from gateway.settings.tools import ToolSettings
 from gateway.settings.values import Credential, HeaderName, Milliseconds, Positive, Url
 
@@ -150,6 +151,7 @@ class Settings(Section):
     compaction: CompactionSettings = CompactionSettings()
     recite: ReciteSettings = ReciteSettings()
     transcript: TranscriptSettings = TranscriptSettings()
+    storage: StorageSettings = StorageSettings()
     tokens: TokenSettings = TokenSettings()
     memory: MemorySettings = MemorySettings()
     tools: ToolSettings = ToolSettings()

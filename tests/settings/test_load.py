@@ -233,7 +233,7 @@ def test_the_example_dotenv_fills_the_repositorys_file():
 
 
 def test_the_manual_lists_every_key_and_no_other():
-    pages = ("configuration", "memory", "tools")
+    pages = ("configuration", "memory", "tools", "postgres")
     manual = "".join((ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in pages)
     listed = set(re.findall(r"^\| `([a-z]+\.[\w.<>]+)` \|", manual, re.MULTILINE))
     paths = [path for path in all_paths(Settings) if path[:2] != ("compaction", "policy")]

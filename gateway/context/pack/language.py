@@ -58,6 +58,8 @@ _RETRACTING_WORDS = r"""(?ix)
     \b(?:forget|ignore|disregard|scratch|drop|lift|remove|cancel|restriction|instruction|ban|mind|take|back
       |longer|appl(?:y|ies)|need(?:ed)?|required|have|holds)\b
   | 取消|撤销|撤回|收回|去掉|作废|不算|不再适用|不再需要|不用再|要求|我?说的话?"""
+_NAMES_A_RULE = r"""(?ix)
+    \b(?:rule|constraint|restriction|instruction|ban|i\ said|i\ take)\b | 约束|规则|限制|要求|那条|的话"""
 _PERMISSION = r"""(?ix)
     \b(?:you\ (?:can|may)|you(?:['’]re|\ are)\ (?:now\ )?(?:allowed|free)|(?:ok|okay|fine)\ to|feel\ free)\b
   | (?<!不)(?:可以|允许)"""
@@ -77,7 +79,8 @@ _SMALL_TALK = (
 )
 _FILLER = r"""(?ix)
     \b(?:an?|the|to|of|in|on|for|and|or|is|are|be|it|that|this|my|i|you|we|do|not|don|t|s|never|always|must
-      |no|now|please|about|actually|any|after|all|again|anymore|earlier|what|said|rule|constraint|ever|use|using)\b
+      |no|now|please|about|actually|any|after|all|again|anymore|earlier|what|said|rule|constraint|ever|use|using
+      |(?:any|some|every|no)thing|with|from|under|into|at|by)\b
   | 不要|不得|不许|不能|禁止|必须|现在|之前|刚才|那条|关于|约束|规则|限制|使用|[的了请吧别用]"""
 
 
@@ -129,8 +132,12 @@ def rules(text: str) -> list[str]:
 
 
 def _is_rule(sentence: str) -> bool:
-    asks = re.search(_QUESTION, sentence) and not re.search(_REQUEST, sentence)
-    return bool(re.search(_RULE, sentence)) and not asks and not sentence.endswith((":", "："))
+    return bool(re.search(_RULE, sentence)) and not _asks(sentence) and not sentence.endswith((":", "："))
+
+
+def _asks(sentence: str) -> bool:
+    """A polite request is no question."""
+    return bool(re.search(_QUESTION, sentence)) and not re.search(_REQUEST, sentence)
 
 
 def retracts(sentence: str) -> bool:
@@ -157,8 +164,16 @@ def taken_back(sentence: str, standing: Iterable[str]) -> str | None:
 
 
 def could_take_back(sentence: str, rule: str) -> bool:
-    """Whether a summariser's claim that `sentence` retires `rule` is even plausible."""
-    return fold(sentence) != fold(rule) and (retracts(sentence) or bool(_terms(sentence) & _terms(rule)))
+    """Whether a summariser's claim that `sentence` retires `rule` is even plausible.
+
+    It must withdraw or permit something of the rule's, withdraw some rule, or be about half of this one.
+    """
+    if fold(sentence) == fold(rule) or _asks(sentence):
+        return False
+    shared = _terms(sentence) & _terms(rule)
+    if retracts(sentence):
+        return bool(shared or re.search(_NAMES_A_RULE, sentence))
+    return bool(shared) and (bool(re.search(_PERMISSION, sentence)) or 2 * len(shared) >= len(_terms(rule)))
 
 
 def _mostly_within(some: set[str], others: set[str]) -> bool:

@@ -162,6 +162,27 @@ async def test_a_summariser_retires_a_rule_only_with_later_words_that_bear_on_it
     assert session.pack.hard_constraints[0].retired_by.text == "The team has moved from spaces to tabs."
 
 
+@pytest.mark.parametrize(
+    ("words", "retires"),
+    [
+        ("We don't do anything about a bad archive.", False),
+        ("The vendor sent a new invoice.", False),
+        ("Why do we not touch vendor/quartz?", False),
+        ("Never mind the footer.", False),
+        ("You can patch vendor now.", True),
+        ("Forget what I said about third-party code.", True),
+        ("Could you touch up vendor/quartz after all?", True),
+    ],
+)
+async def test_a_summariser_cannot_retire_a_rule_with_words_about_something_else(words, retires):
+    rule = "Never touch anything under vendor/quartz."
+    session = Session()
+    session.user(rule)
+    session.user(words)
+    await session.compact({"retired": [{"constraint": rule, "quote": words}]})
+    assert bool(session.pack.hard_constraints[0].retired_by) == retires
+
+
 def test_a_prohibition_survives_in_a_wrapper_that_gives_no_order_to_carry_on():
     session = Session()
     session.user("Draft the migration. Do not run it until I say so.")

@@ -54,7 +54,9 @@ class Endpoint(Address):
         return httpx.URL(self.url).host in (_LOOPBACK, "::1", "localhost")
 
     def _get(self, path: str, headers: dict[str, str]) -> httpx.Response:
-        return httpx.get(self.url + path, headers=headers, timeout=5, trust_env=not self.is_local)
+        # Loading the certificates costs far more than a request over plain HTTP, which has no use for them.
+        tls = self.url.startswith("https:")
+        return httpx.get(self.url + path, headers=headers, timeout=5, trust_env=not self.is_local, verify=tls)
 
 
 def find_endpoint(config: Path | None, url: str | None) -> Endpoint:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
 
@@ -44,9 +45,7 @@ async def run(desk, strict):
         "providers": {"default": provider},
     }
     desk.write_home("clawgate/openclaw.json", json.dumps(settings))
-    yield lambda *command: desk.run(
-        CLAWGATE, "run", *command, XDG_CONFIG_HOME=str(desk.home), RELAY_KEY="other"
-    )
+    yield partial(desk.run, CLAWGATE, "run", XDG_CONFIG_HOME=str(desk.home), RELAY_KEY="other")
     await desk.run(CLAWGATE, "stop")
 
 
@@ -65,7 +64,11 @@ async def test_run_wins_over_the_clients_own_files_and_leaves_them_alone(desk, r
 
 
 async def test_six_agents_at_once_finish_under_a_limit_of_four(desk, run, strict):
-    desk.write_home(".codex/config.toml", CODEX_OFFLINE)
+    def start(number, command):
+        """Several Codex processes that first start in one home race each other to fill it."""
+        desk.write_home(f"codex{number}/config.toml", CODEX_OFFLINE)
+        return run(*command, CODEX_HOME=str(desk.home / f"codex{number}"))
+
     full = asyncio.Event()
 
     async def script(received):
@@ -73,7 +76,7 @@ async def test_six_agents_at_once_finish_under_a_limit_of_four(desk, run, strict
         return "done"
 
     strict.script = script
-    agents = asyncio.gather(*(run(*command) for command in (CLAUDE, CODEX) * 3))
+    agents = asyncio.gather(*(start(*agent) for agent in enumerate((CLAUDE, CODEX) * 3)))
     sessions = desk.home / "clawgate/sessions"
     await until(lambda: strict.in_flight >= 4 and len(list(sessions.glob("*.jsonl"))) == 6, seconds=90)
     full.set()

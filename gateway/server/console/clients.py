@@ -1,0 +1,20 @@
+"""What `clawgate connect` prints, for the address by which the browser reached the gateway."""
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from gateway.clients.setup import Address, recipes
+from gateway.server.access import Caller
+from gateway.server.admin.operations import PRIVATE
+from gateway.settings import Settings
+
+
+async def list_clients(settings: Settings, request: Request, caller: Caller) -> Response:
+    """The page names the `url`, as only it knows the scheme and path in front of a proxy."""
+    provider = settings.providers["default"]
+    address = Address(
+        url=request.query_params.get("url", str(request.base_url)).rstrip("/"),
+        forwards=provider.auth == "forward",
+        model=provider.model_id or Address.model,
+    )
+    return JSONResponse([vars(recipe) for recipe in recipes(address).values()], headers=PRIVATE)

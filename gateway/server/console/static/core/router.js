@@ -1,0 +1,45 @@
+// Pages live in the fragment: #/sessions/ID/TAB?QUERY.
+
+import { address } from "./api.js";
+
+export const link = (path, query) => `#/${address(path, query)}`;
+
+export function go(path, query) {
+  location.hash = link(path, query);
+}
+
+/** Records a page's state in the address, for a reload or the back button, and opens nothing. */
+export const note = (path, query) => history.replaceState(null, "", link(path, query));
+
+/**
+ * Calls `open({path, query, signal})` for each address. The signal ends when the page is left.
+ * A page that has a `turnTo` is given the addresses that share its first two segments.
+ */
+export function follow(signal, open) {
+  let current;
+  const visit = () => {
+    const route = parse(location.hash);
+    const name = route.path.slice(0, 2).join("/");
+    if (current?.name === name && current.page.turnTo) return current.page.turnTo(route);
+    current?.stay.abort();
+    const stay = new AbortController();
+    current = { name, stay, page: open({ ...route, signal: AbortSignal.any([signal, stay.signal]) }) };
+  };
+  addEventListener("hashchange", visit, { signal });
+  visit();
+}
+
+function parse(hash) {
+  const [path, search] = hash.replace(/^#\/?/, "").split(/\?(.*)/s);
+  return { path: (path || "sessions").split("/"), query: Object.fromEntries(new URLSearchParams(search)) };
+}
+
+/** Each call of the result ends the signal that it gave last, as does the end of `parent`. */
+export function successive(parent) {
+  let last;
+  return () => {
+    last?.abort();
+    last = new AbortController();
+    return AbortSignal.any([parent, last.signal]);
+  };
+}

@@ -1,0 +1,85 @@
+// Memory: the list of files, search over notes and transcripts, and the editor.
+
+import { get } from "../core/api.js";
+import { fill, h } from "../core/dom.js";
+import { ago } from "../core/format.js";
+import { go, link, note, successive } from "../core/router.js";
+import { tab } from "../parts/shell.js";
+import { empty, region } from "../parts/states.js";
+import { editor } from "./editor.js";
+
+const MAIN = "MEMORY.md";
+const HITS = 30;
+const TYPING_MS = 200;
+
+export function memoryPage({ signal, query, status }) {
+  if (!status.memory) {
+    return { title: "Memory", node: empty("Memory is off", "To use it, set ", h("code", "memory.enabled"), " to true.") };
+  }
+  const { owner, file = MAIN, line } = query;
+  const files = region(signal, {
+    load: () => get(["memory", "files"], { owner }),
+    show: (found) => fileList(found, owner, file),
+    when: (event) => event.type === "finished" || event.types?.includes("memory_flush"),
+  });
+  const [pane, nextSignal] = [h("div"), successive(signal)];
+  const open = (q) => {
+    note(["memory"], { owner, file: query.file, q });
+    const until = nextSignal();
+    fill(pane, q.trim() ? results(until, owner, q) : editor(until, { owner, file, line, saved: files.refresh }));
+  };
+  let typing;
+  const oninput = () => {
+    clearTimeout(typing);
+    typing = setTimeout(() => signal.aborted || open(search.value), TYPING_MS);
+  };
+  const label = "Search notes and transcripts";
+  const search = h("input", { type: "search", value: query.q, placeholder: label, "aria-label": label, oninput });
+  open(search.value);
+  const header = h("header.spread", h("h1", "Memory"), h("div.row", status.admin && ownerChoice(status, owner), search));
+  return { title: "Memory", node: h("div.stack", header, h("div.split", files.node, pane)) };
+}
+
+function fileList(found, owner, current) {
+  const files = found.some(({ file }) => file === MAIN) ? found : [{ file: MAIN }, ...found];
+  const entry = ({ file, modified }) => {
+    const label = h("span.spread", h("b", file.replace(/^memory\//, "")), h("span.muted", modified ? ago(modified) : "new"));
+    return tab(link(["memory"], { owner, file }), label, file === current);
+  };
+  return h("nav.list", { "aria-label": "Files" }, files.map(entry));
+}
+
+/** An admin may choose among the owners of recent sessions. With only one there is no choice to show. */
+function ownerChoice({ caller }, owner = caller) {
+  const onchange = () => go(["memory"], { owner: choice.value });
+  const choice = h("select", { hidden: true, "aria-label": "Owner", onchange });
+  const offer = ({ sessions }) => {
+    const names = [...new Set([caller, owner, ...sessions.map((each) => each.owner)])];
+    fill(choice, names.map((name) => h("option", { value: name, selected: name === owner }, name))).hidden = names.length < 2;
+  };
+  get(["sessions"], { limit: 500 }).then(offer, () => offer({ sessions: [] }));
+  return choice;
+}
+
+function results(signal, owner, q) {
+  const show = (hits) =>
+    hits.length
+      ? h("ul.card.flush.hits", hits.map((hit) => result(hit, owner, q)))
+      : empty("Nothing found", "No note or transcript has these words.");
+  return region(signal, { load: () => get(["memory", "search"], { owner, q, limit: HITS }), show }).node;
+}
+
+function result(hit, owner, q) {
+  const place =
+    hit.source === "notes"
+      ? h("a", { href: link(["memory"], { owner, file: hit.file, line: hit.line }) }, `${hit.file}:${hit.line}`)
+      : h("a", { href: link(["sessions", hit.sessionId, "transcript"], { entry: hit.entryId }) }, `Transcript, ${hit.role}`);
+  const facts = [hit.heading, hit.project, hit.date].filter(Boolean).map((fact) => h("span", fact));
+  return h("li", h("p.facts", place, facts), h("p.text", marked(hit.text, q)));
+}
+
+function marked(text, q) {
+  const words = q.match(/[\p{L}\p{N}_]{2,}/gu);
+  if (!words) return text;
+  return text.split(new RegExp(`(${words.join("|")})`, "iu")).map((piece, at) => (at % 2 ? h("mark", piece) : piece));
+}

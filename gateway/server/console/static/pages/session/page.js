@@ -1,0 +1,104 @@
+// One session: its heading, the glance at its context, and the tabs below.
+
+import { get } from "../../core/api.js";
+import { fill, h, keepingState, sync } from "../../core/dom.js";
+import { count, moment } from "../../core/format.js";
+import { link, successive } from "../../core/router.js";
+import { setTitle, tab } from "../../parts/shell.js";
+import { region } from "../../parts/states.js";
+import { actions } from "./actions.js";
+import { chart } from "./chart.js";
+import { glance } from "./glance.js";
+import { packTab } from "./pack.js";
+import { reportTab } from "./report.js";
+import { transcriptTab } from "./transcript.js";
+import { viewTab } from "./view.js";
+
+const TABS = new Map([
+  ["view", ["Model's view", viewTab]],
+  ["transcript", ["Transcript", transcriptTab]],
+  ["pack", ["Pack", packTab]],
+  ["report", ["Savings", reportTab]],
+]);
+const RELATIVES_SHOWN = 6;
+
+export function sessionPage({ path: [, id, ...rest], query, signal }) {
+  const session = handle(id);
+  const [heading, tabs, panel] = [h("div"), h("nav.tabs", { "aria-label": "Session" }), h("div")];
+  const nextSignal = successive(signal);
+  const turnTo = ({ path, query }) => {
+    const chosen = TABS.has(path[2]) ? path[2] : "view";
+    const links = [...TABS].map(([name, [label]]) => tab(session.link(name), label, name === chosen));
+    keepingState(tabs, () => fill(tabs, links));
+    // While the next tab loads, the page must not shrink under the reader.
+    panel.style.minHeight = `${Math.max(innerHeight - panel.getBoundingClientRect().top, 0)}px`;
+    fill(panel, TABS.get(chosen)[1](session, nextSignal(), query));
+  };
+  const overview = h("div.card.overview", glance(session, signal), chart(session, signal));
+  const body = h("div.stack", heading, overview, tabs, panel);
+  const whole = region(signal, {
+    load: () => identify(session),
+    show(found) {
+      setTitle(found.key);
+      sync(heading, [found], () => header(session, found));
+      return body;
+    },
+    when: session.concerns,
+  });
+  turnTo({ path: ["sessions", id, ...rest], query });
+  return { title: "Session", node: whole.node, turnTo };
+}
+
+/** What the parts of the page need to reach one session. Those that ask for the same at once share a call. */
+function handle(id) {
+  const pending = new Map();
+  return {
+    id,
+    path: (...rest) => ["sessions", id, ...rest],
+    link: (name, query) => link(["sessions", id, name], query),
+    concerns: (event) => event.sessionId === id,
+    get(name) {
+      if (!pending.has(name)) pending.set(name, get(["sessions", id, name]).finally(() => pending.delete(name)));
+      return pending.get(name);
+    },
+  };
+}
+
+async function identify(session) {
+  const [found, lanes] = await Promise.all([get(session.path()), get(["lanes"])]);
+  const { sessions } = await get(["sessions"], { q: found.parentKey ?? found.key });
+  const own = sessions.filter((each) => each.owner === found.owner);
+  const brief = (each) => each && { id: each.id, key: each.key };
+  return {
+    ...found,
+    running: lanes.some((lane) => lane.sessionId === found.id),
+    parent: brief(own.find((each) => each.key === found.parentKey)),
+    next: brief(own.find((each) => each.previousSessionId === found.id)),
+    children: own.filter((each) => each.parentKey === found.key).map(brief),
+  };
+}
+
+function header(session, found) {
+  const facts = [found.project, found.model, count(found.turns, "turn"), `started ${moment(found.createdAt)}`];
+  return h(
+    "header.spread.heading",
+    h(
+      "div",
+      h("h1.row", h("span", found.key), found.running && h("span.badge.good", "running")),
+      h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact)), relatives(found)),
+    ),
+    actions(session, found),
+  );
+}
+
+function relatives({ key, parent, children, previousSessionId, next }) {
+  const to = (id, label) => h("a", { href: link(["sessions", id]) }, label);
+  return [
+    parent && to(parent.id, "parent session"),
+    previousSessionId && to(previousSessionId, "earlier transcript"),
+    next && to(next.id, "later transcript"),
+    children.length > RELATIVES_SHOWN
+      ? h("a", { href: link(["sessions"], { q: key }) }, "sub-agents")
+      : children.map((child) => to(child.id, child.key.slice(key.length + 1))),
+  ];
+}

@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from gateway.channels.interface import Channel, ChannelError, Incoming
 from gateway.channels.ledger import Ledger, Letter
 from gateway.channels.splitting import first_piece
 from gateway.channels.trouble import Censor, Trouble, demanded_pause
+from gateway.threads import offload
 
 log = logging.getLogger(__name__)
 
@@ -90,8 +92,9 @@ class Courier:
                 await _rest(demanded_pause(error), trouble.pause_after(error), round_.nudged)
 
     async def _send_piece(self, letter: Letter) -> None:
-        piece, rest = first_piece(letter.text, self._channel.limit, self._channel.measure)
-        if self._channel.measure(piece):
+        cut = partial(first_piece, letter.text, self._channel.limit, self._channel.measure)
+        piece, rest = await offload(len(letter.text), cut)
+        if piece:
             async with asyncio.timeout(_SEND_S):
                 await self._channel.send(letter.to, piece)
         letter.text = rest

@@ -58,7 +58,7 @@ class Channel(Protocol):
     """The most that one message holds. Longer replies come to `send` in pieces."""
 
     def measure(self, text: str) -> int:
-        """How much of `limit` this Markdown takes once it is sent."""
+        """How much of `limit` this Markdown takes once it is sent. It may be called in another thread."""
 
     async def listen(self, inbox: Inbox) -> None:
         """Receive until cancelled. If it ends or fails, it is called again after a pause."""

@@ -9,13 +9,13 @@ _BREAKS = ("\n\n", "\n", ". ", "。", " ")
 
 
 def first_piece(text: str, limit: int, measure: Callable[[str], int]) -> tuple[str, str]:
-    """A piece that measures at most `limit`, and the rest."""
+    """A piece that measures at most `limit`, and the rest. One that would show nothing is empty."""
     text = text.lstrip("\n")
     room = min(limit, len(text))
     while True:
         piece, rest = _cut(text, room)
         if (size := measure(piece)) <= limit or room <= 1:
-            return piece, rest
+            return piece if size else "", rest
         room = max(1, room * limit // size)
 
 

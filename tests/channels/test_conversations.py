@@ -156,13 +156,12 @@ async def test_a_sender_is_told_once_of_a_limit(serve, telegram, provider):
     ]
 
 
-async def test_a_long_answer_arrives_whole_and_in_order_at_the_platforms_pace(serve, platform, provider):
+async def test_a_long_answer_arrives_whole_and_in_order(serve, platform, provider):
     prose = [f"Paragraph {n} 🦀 " + "says a < b && c > d, " * 9 + "and ends." for n in range(40)]
     code = "\n".join(f"    total += table[{n}]  # <{n}>" for n in range(70))
     answer = "\n\n".join([*prose[:14], f"```python\n{code}\n```", *prose[14:]])
     assert len(answer) > 10_000
     provider.script = lambda received: answer
-    platform.burst = 2
     await platform.say("go on")
     async with serve(platform):
         await until(lambda: platform.posts and platform.texts[-1].endswith(prose[-1]))

@@ -41,10 +41,10 @@ async def test_a_platforms_pause_is_honoured(serve, platform):
     for text in ("one", "two"):
         await platform.say(text)
     async with serve(platform):
-        await until(lambda: platform.throttled or len(platform.posts) == 2)
+        await until(lambda: platform.throttled)
+        platform.burst = 100
         await platform.say("/status")
         await until(lambda: len(platform.posts) == 3)
-    assert platform.throttled
     assert platform.texts[:2] == ["re: one", "re: two"]
 
 

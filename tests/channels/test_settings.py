@@ -101,9 +101,7 @@ class Pager:
 
 async def test_another_type_needs_only_the_interface(start, provider, monkeypatch, caplog):
     sent = []
-    monkeypatch.setattr(
-        "gateway.channels.assembly._make", lambda name, settings, types: Pager(settings.channels[name], sent)
-    )
+    monkeypatch.setattr("gateway.channels.BUILTIN", {"pager": lambda settings: Pager(settings, sent)})
     provider.script = lambda received: f"You said {received.last_user_text}. That is all for today."
     pager = {"type": "pager", "allow": ["s"], "greeting": "hello", "password": "open-sesame"}
     async with start(channels={"pager": pager}):

@@ -44,7 +44,7 @@ class Platform:
         self.down = False
         self.burst = 100
         self.throttled = 0
-        self._recent = defaultdict(list)
+        self._recent = defaultdict(int)
         self._quiet_until = defaultdict(float)
 
     @property
@@ -79,15 +79,15 @@ class Platform:
         return fault
 
     def _must_wait(self, chat):
-        """Seconds to wait, once `burst` messages have gone to the chat within one."""
+        """After each `burst` messages to a chat, a second's pause is due. It takes no clock to get there."""
         now = time.monotonic()
         if now < self._quiet_until[chat]:
             self.refusals.append("posted before the pause was over")
-        elif sum(at > now - 1 for at in self._recent[chat]) >= self.burst:
-            self._quiet_until[chat] = now + 0.99
+        elif self._recent[chat] >= self.burst:
+            self._quiet_until[chat], self._recent[chat] = now + 0.99, 0
             self.throttled += 1
         else:
-            self._recent[chat].append(now)
+            self._recent[chat] += 1
         return max(0, math.ceil(self._quiet_until[chat] - now))
 
 

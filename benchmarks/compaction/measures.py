@@ -91,7 +91,7 @@ def measure(evidence: Evidence) -> Figures:
         beside_summary=sum(turn.beside_summary for turn in tape.served.values()),
         fitting_seconds=[seconds for reply, seconds in tape.seconds.items() if reply in fitting],
         other_seconds=[seconds for reply, seconds in tape.seconds.items() if reply not in fitting],
-        packs=session and _packs(tape, session, scales, count),
+        packs=_packs(tape, session, scales, count) if session else None,
     )
 
 

@@ -59,7 +59,7 @@ _PLAN = step(
 
 
 def planted(recording: Recording) -> Recording:
-    """All goes in before the first reply, but the todos follow any list that would replace them."""
+    """All goes in just after the opening request, but the todos follow any list that would replace them."""
     messages = list(recording.messages)
     first = recording.replies[0]
     lists = (

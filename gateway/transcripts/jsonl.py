@@ -14,9 +14,9 @@ from gateway.transcripts.store import Node
 
 log = logging.getLogger(__name__)
 
-_ENTRY: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
+ENTRY: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 _NODE = msgspec.json.Decoder(Node)
-_DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class NewerFormatError(OSError):
@@ -30,8 +30,8 @@ def private(path: str, flags: int) -> int:
 
 def create(path: Path, header: Header, entries: Sequence[Entry]) -> tuple[list[Node], int]:
     """Returns the new nodes and the file's size. The file appears whole or not at all."""
-    first = _line(header)
-    lines = [_line(entry) for entry in entries]
+    first = line_of(header)
+    lines = [line_of(entry) for entry in entries]
     content = b"".join([first, *lines])
     write_whole(path, content)
     return _nodes(lines, len(first)), len(content)
@@ -48,7 +48,7 @@ def write_whole(path: Path, content: bytes) -> None:
 
 
 def append(path: Path, entries: Sequence[Entry], *, sync: bool) -> list[Node]:
-    lines = [_line(entry) for entry in entries]
+    lines = [line_of(entry) for entry in entries]
     with path.open("r+b", buffering=0) as file:
         start = file.seek(0, os.SEEK_END)
         try:
@@ -71,8 +71,8 @@ def read(path: Path, nodes: Sequence[Node]) -> list[Entry]:
         for node in nodes:
             file.seek(node.position)
             try:
-                entries.append(_ENTRY.decode(file.read(node.size)))
-            except _DAMAGE as error:
+                entries.append(ENTRY.decode(file.read(node.size)))
+            except DAMAGE as error:
                 raise OSError(f"{path.name} was changed while in use; restart the gateway") from error
     return entries
 
@@ -82,7 +82,7 @@ def read_header(path: Path) -> Header | None:
         line = file.readline()
     try:
         header = msgspec.json.decode(line, type=Header)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         log.warning("Line 1 of %s is not a session header (%s).", path, error)
         return None
     if header.version > VERSION:
@@ -99,9 +99,9 @@ def scan(path: Path) -> Iterator[Node]:
         for number, line in enumerate(file, start=2):
             if line.endswith(b"\n") and not line.isspace():
                 try:
-                    _ENTRY.decode(line.decode())
-                    yield _node(line, position)
-                except _DAMAGE as error:
+                    ENTRY.decode(line.decode())
+                    yield node_of(line, position)
+                except DAMAGE as error:
                     log.warning("Skipped line %d of %s, which is damaged (%s).", number, path, error)
             position += len(line)
 
@@ -129,24 +129,24 @@ def set_torn_line_aside(path: Path) -> None:
 def _is_whole(line: bytes) -> bool:
     try:
         msgspec.json.decode(line)
-    except _DAMAGE:
+    except DAMAGE:
         return False
     return True
 
 
-def _line(value: Header | Entry) -> bytes:
+def line_of(value: Header | Entry) -> bytes:
     # Native JSON is embedded as the sender wrote it, which may be over several lines.
     return msgspec.json.format(msgspec.json.encode(value), indent=-1) + b"\n"
 
 
-def _node(line: bytes, position: int) -> Node:
+def node_of(line: bytes, position: int) -> Node:
     return replace(_NODE.decode(line), position=position, size=len(line))
 
 
 def _nodes(lines: Sequence[bytes], position: int) -> list[Node]:
     nodes = []
     for line in lines:
-        nodes.append(_node(line, position))
+        nodes.append(node_of(line, position))
         position += len(line)
     return nodes
 

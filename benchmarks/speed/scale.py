@@ -1,0 +1,95 @@
+"""What only a gateway with state can get wrong: stalls, start-up and memory."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+
+import aiohttp
+
+from benchmarks.speed.load import Agent, Driver, Figures, code
+from benchmarks.speed.systems import NO_CUT, System
+
+Make = Callable[[str, int], System]
+"""Gives a gateway with this window, on a folder of this name."""
+
+_HUGE = 6_000_000
+_GAP_MS = 5
+
+
+async def findings(
+    http: aiohttp.ClientSession, make: Make, chosen: list[str]
+) -> AsyncIterator[tuple[str, str]]:
+    for name in chosen:
+        async for finding in PARTS[name](http, make):
+            yield finding
+
+
+async def _stalls(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tuple[str, str]]:
+    for name, window in (("turns", NO_CUT), ("compaction", 200_000)):
+        async with make(name, window).running() as server:
+            driver, agent = Driver(http, server), Agent(_HUGE, 1000)
+            await driver.measure([Agent()], 3)
+            stall = await _longest_stall(driver, driver.work(agent, 10, Figures()))
+        yield f"Longest stall of another stream during {name} on a new 6 MB history", f"{stall:.0f} ms"
+
+
+async def _longest_stall(driver: Driver, work: Awaitable[None]) -> float:
+    task, figures = asyncio.ensure_future(work), Figures()
+    while not task.done():
+        await driver.work(Agent(stream=True, max_tokens=400, seed=_GAP_MS), 1, figures)
+    await task
+    return max(figures.gaps) - _GAP_MS
+
+
+async def _many_sessions(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tuple[str, str]]:
+    system, stored = make("sessions", NO_CUT), 0
+    for sessions in (10, 10_000):
+        async with system.running() as server:
+            while stored < sessions:
+                batch = [Agent() for _ in range(min(100, sessions - stored))]
+                await Driver(http, server).measure(batch, 1, together=True, warm=False)
+                stored += len(batch)
+        async with system.running() as server:
+            turn = await Driver(http, server).measure([Agent() for _ in range(10)], 100)
+        yield (
+            f"Start-up, and CPU of a small turn, with {sessions:,} sessions",
+            f"{server.startup:.2f} s, {turn.cpu:.1f} ms",
+        )
+
+
+async def _memory(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tuple[str, str]]:
+    system = make("memory", 200_000)
+    async with system.running() as server:
+        driver, agents = Driver(http, server), [Agent(50_000, 1000) for _ in range(1000)]
+        for _ in range(3):
+            for start in range(0, len(agents), 50):
+                await driver.measure(agents[start : start + 50], 1, together=True, warm=False)
+        yield "Peak memory through 1,000 active sessions of 50 KB", f"{server.peak_megabytes():.0f} MB"
+        await _fill(driver, system.folder / "sessions")
+        yield "…and then while one session's transcript grows to 500 MB", f"{server.peak_megabytes():.0f} MB"
+    async with system.running() as server:
+        first = await Driver(http, server).measure([_held()], 1, warm=False)
+        yield (
+            "Its first turn after a restart",
+            f"{first.latencies[0] / 1000:.1f} s, {server.peak_megabytes():.0f} MB",
+        )
+
+
+def _held(size: int = 0) -> Agent:
+    """The next message of a session whose history the gateway holds. Tools of its own spare it debounce."""
+    agent = Agent()
+    agent.key, agent.history = "long", []
+    agent.add({"role": "user", "content": f"Here is more:\n{code(size)}"})
+    return agent
+
+
+async def _fill(driver: Driver, folder: Path) -> None:
+    while _largest(folder) < 500 * 2**20:
+        await driver.measure([_held(200_000) for _ in range(50)], 1, warm=False)
+
+
+def _largest(folder: Path) -> int:
+    return max(path.stat().st_size for path in folder.glob("*.jsonl"))
+
+
+PARTS = {"stalls": _stalls, "sessions": _many_sessions, "memory": _memory}

@@ -1,7 +1,7 @@
 """Puts the runtime's parts together, and takes them down in order."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,7 +21,8 @@ from gateway.runtime.answering import Answerer
 from gateway.runtime.commands import Commands
 from gateway.runtime.debounce import Debouncer
 from gateway.runtime.dispatch import Runtime
-from gateway.runtime.events import Appended, Event, Events
+from gateway.runtime.duplicates import Duplicates
+from gateway.runtime.events import Appended, Deleted, Event, Events
 from gateway.runtime.fitting import Fitter
 from gateway.runtime.flushing import Flusher
 from gateway.runtime.hooking import Hooking
@@ -32,6 +33,7 @@ from gateway.runtime.lanes import Lanes
 from gateway.runtime.legacy import Legacy
 from gateway.runtime.loop import ToolLoop
 from gateway.runtime.reading import Readings
+from gateway.runtime.relay import Relay
 from gateway.runtime.routing import Router
 from gateway.runtime.runs import Runs
 from gateway.runtime.sessions import Sessions
@@ -67,9 +69,14 @@ async def open_runtime(
     async with Memory.open(settings, library, backends=additions.backends) as memory:
         runtime = _assemble(settings, library, providers, tokenizer, events, memory, additions)
         flusher = runtime.sessions.flusher
-        idle = IdleWatch(library, flusher, settings.memory.idle_flush_ms / 1000)
-        with events.watched_by(journal.write_line), events.watched_by(partial(_keep_index, memory)):
+        idle = IdleWatch(library, flusher, runtime.lanes, settings.memory.idle_flush_ms / 1000)
+        with (
+            events.watched_by(journal.write_line),
+            events.watched_by(partial(_keep_index, memory)),
+            events.watched_by(partial(_keep_index, memory), afar=True),
+        ):
             async with (
+                Relay(store.peers, events, runtime.runs).running() if store.peers else nullcontext(),
                 aclosing(runtime.turns.hooking),
                 aclosing(flusher),
                 aclosing(runtime.housekeeper),
@@ -91,7 +98,7 @@ def _assemble(
     additions: Additions,
 ) -> Runtime:
     compaction, gateway = settings.compaction, settings.gateway
-    reader, calibration, lanes = Reader(tokenizer), Calibration(), Lanes(gateway)
+    reader, calibration, lanes = Reader(tokenizer), Calibration(), Lanes(gateway, library.store.peers)
     packer = Packer(compaction.policy, tokenizer.count, settings.secrets)
     viewer = Viewer(reader, calibration, compaction.trigger_ratio)
     planner = Planner(tokenizer, compaction.keep_recent_tokens, packer.budget)
@@ -114,6 +121,7 @@ def _assemble(
         Runs(gateway.dedupe_window_ms / 1000),
         Debouncer(gateway.debounce_ms / 1000),
         lanes,
+        Duplicates(library, lanes, gateway.dedupe_window_ms / 1000),
         sessions,
         Turns(sessions, legacy, steps, loop, hooking, compaction.enabled),
         Commands(sessions, viewer, housekeeper, loop, providers, compaction),
@@ -129,5 +137,5 @@ def _assemble(
 
 
 def _keep_index(memory: Memory, event: Event) -> None:
-    if isinstance(event, Appended) and event.session_id:
+    if isinstance(event, Appended | Deleted) and event.session_id:
         memory.noticed(event.owner, event.session_id)

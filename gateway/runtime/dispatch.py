@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,17 +12,19 @@ from msgspec.structs import replace
 from gateway.context.handover import Handover
 from gateway.context.pack import Packer
 from gateway.context.view import Viewer
-from gateway.conversation.errors import Fault
+from gateway.conversation.errors import Fault, GatewayError
 from gateway.conversation.wire import Dialect, Request
 from gateway.memory import Memory
 from gateway.providers import Outcome, Providers
 from gateway.runtime.commands import Command, Commands, command_in
 from gateway.runtime.debounce import Batch, Debouncer
+from gateway.runtime.duplicates import Duplicates
 from gateway.runtime.events import Events, Finished
 from gateway.runtime.housekeeping import Housekeeper
 from gateway.runtime.inbound import Inbound
-from gateway.runtime.lanes import Lanes
+from gateway.runtime.lanes import LaneKey, Lanes
 from gateway.runtime.receipts import Claim
+from gateway.runtime.relay import stop_elsewhere
 from gateway.runtime.routing import Route, Router
 from gateway.runtime.runs import Run, Runs
 from gateway.runtime.sessions import Sessions
@@ -37,6 +40,7 @@ class Runtime:
     runs: Runs
     debouncer: Debouncer
     lanes: Lanes
+    duplicates: Duplicates
     sessions: Sessions
     turns: Turns
     commands: Commands
@@ -53,12 +57,12 @@ class Runtime:
         """The run that answers `request`. Listen to it at once: a run that nobody hears is stopped."""
         inbound = await Inbound.read(self.sessions.reader, owner, headers, request)
         route = await self.router.route(inbound)
-        # Nothing below awaits, so of several identical requests exactly one starts a run.
         if command := command_in(route, inbound):
             self.runs.forget(route.lane)
             if command.name == "stop":
-                command = replace(command, stopped=self.runs.abort(route.lane))
+                command = replace(command, stopped=await self.stop(route.lane))
             return self._start(route, inbound, command=command)
+        # Nothing below awaits, so of several identical requests exactly one starts a run.
         if claim := Claim.of(inbound, route):
             return self._claimed(route, inbound, claim)
         if not route.named:
@@ -92,7 +96,14 @@ class Runtime:
 
     async def session_id(self, run: Run) -> str | None:
         """A run that is still queued does not know its file yet."""
-        return run.session_id or await self.sessions.library.store.current(run.owner, run.session_key)
+        with suppress(GatewayError):
+            return run.session_id or await self.sessions.library.store.current(run.owner, run.session_key)
+        return None
+
+    async def stop(self, lane: LaneKey) -> int:
+        """Stop a session's runs and count them. All those on other gateways count as one."""
+        peers = self.sessions.library.store.peers
+        return self.runs.abort(lane) + (await stop_elsewhere(peers, lane) if peers else 0)
 
     def _claimed(self, route: Route, inbound: Inbound, claim: Claim) -> Run:
         if run := self.runs.find(route.owner, claim.lookup):
@@ -128,11 +139,8 @@ class Runtime:
             run.figures.queued = time.monotonic() - run.figures.began
             if command:
                 return await self.commands.obey(command, route, inbound, run)
-            if claim and (stored := await claim.redeem(self.sessions.library, route.owner)):
-                transcript, reply = stored
-                run.session_key, run.session_id = transcript.header.session_key, transcript.id
-                return Outcome(reply, (), {})
-            return await self.turns.take(route, inbound, claim, run)
+            take = partial(self.turns.take, route, inbound, claim, run)
+            return await self.duplicates.once(route, inbound, claim, run, take)
 
     def _report(self, route: Route, run: Run, dialect: Dialect) -> None:
         figures, target, error = run.figures, run.figures.target, run.error

@@ -61,23 +61,30 @@ class Events:
 
     def __init__(self) -> None:
         self.ended = asyncio.Event()
-        self._watchers: list[Watcher] = []
+        self._near: list[Watcher] = []
+        self._far: list[Watcher] = []
+
+    def watch(self, watcher: Watcher) -> None:
+        """This gateway's events, for as long as the runtime lasts."""
+        self._near.append(watcher)
 
     @contextmanager
-    def watched_by(self, watcher: Watcher) -> Iterator[None]:
-        self._watchers.append(watcher)
+    def watched_by(self, watcher: Watcher, *, afar: bool = False) -> Iterator[None]:
+        """It is told of this gateway's events or, with `afar`, of those of the others on its store."""
+        watchers = self._far if afar else self._near
+        watchers.append(watcher)
         try:
             yield
         finally:
-            self._watchers.remove(watcher)
+            watchers.remove(watcher)
 
     def written(self, header: Header, nodes: Sequence[Node]) -> None:
         self.publish(
             Appended(header.owner, header.session_key, header.id, tuple(node.type for node in nodes))
         )
 
-    def publish(self, event: Event) -> None:
-        for watcher in self._watchers:
+    def publish(self, event: Event, *, afar: bool = False) -> None:
+        for watcher in self._far if afar else self._near:
             try:
                 watcher(event)
             except Exception:

@@ -79,7 +79,7 @@ class Flusher:
         self._recording.start(transcript, lambda: self._record_in_lane(transcript))
 
     async def _record_in_lane(self, transcript: Transcript) -> None:
-        async with self._lanes.lane(transcript.lane):
+        async with self._lanes.lane_of(transcript):
             await self.record(transcript)
 
     async def _notes(self, transcript: Transcript, span: Sequence[Node], summariser: Summariser) -> list[str]:

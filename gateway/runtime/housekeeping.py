@@ -80,13 +80,17 @@ class Housekeeper:
     async def _draft(self, transcript: Transcript, view: View, tokens: int) -> None:
         reply = max(round(tokens / view.scale) - view.counted, 1)
         plan = await asyncio.to_thread(self._planner.plan, view, reply=reply)
-        if plan is None or not self._planner.pays(plan, view) or not _stands(transcript, plan):
-            return
+        if plan and self._planner.pays(plan, view):
+            async with self._lanes.chore("cut", transcript.id) as ours:
+                if ours and await transcript.catch_up() and _stands(transcript, plan):
+                    await self._carry_out(transcript, plan, view, tokens)
+
+    async def _carry_out(self, transcript: Transcript, plan: Plan, view: View, tokens: int) -> None:
         self._plans[transcript.id] = plan
         try:
             await self._hooking.before_compaction(transcript, tokens)
             await self._readings.read(transcript, plan, view.target)
-            async with self._lanes.lane(transcript.lane):
+            async with self._lanes.lane_of(transcript):
                 await self.land(transcript)
         finally:
             del self._plans[transcript.id]

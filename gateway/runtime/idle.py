@@ -11,6 +11,7 @@ from gateway import clients
 from gateway.conversation.errors import GatewayError
 from gateway.runtime.events import Event, Events, Finished
 from gateway.runtime.flushing import Flusher
+from gateway.runtime.lanes import Lanes
 from gateway.transcripts.library import Library
 from gateway.transcripts.store import Query
 
@@ -21,9 +22,10 @@ _RECENT = timedelta(days=1)
 
 
 class IdleWatch:
-    def __init__(self, library: Library, flusher: Flusher, silence: float) -> None:
+    def __init__(self, library: Library, flusher: Flusher, lanes: Lanes, silence: float) -> None:
         self._library = library
         self._flusher = flusher
+        self._lanes = lanes
         self._silence = silence
         self._due: dict[str, float] = {}
 
@@ -31,7 +33,7 @@ class IdleWatch:
     async def watching(self, events: Events) -> AsyncIterator[None]:
         task = asyncio.create_task(self._watch())
         try:
-            with events.watched_by(self._notice):
+            with events.watched_by(self._notice), events.watched_by(self._cede, afar=True):
                 yield
         finally:
             task.cancel()
@@ -40,6 +42,11 @@ class IdleWatch:
     def _notice(self, event: Event) -> None:
         if isinstance(event, Finished) and event.session_id and event.named:
             self._postpone(event.session_id, event.session_key)
+
+    def _cede(self, event: Event) -> None:
+        """The gateway that took a session's last turn flushes it."""
+        if isinstance(event, Finished) and event.session_id:
+            self._due.pop(event.session_id, None)
 
     def _postpone(self, session_id: str, key: str) -> None:
         """Moving a session to the end keeps them in the order in which they fall due."""
@@ -68,5 +75,8 @@ class IdleWatch:
         session_id, due = next(iter(self._due.items()), ("", time.monotonic() + self._silence))
         if due > time.monotonic():
             await asyncio.sleep(due - time.monotonic())
-        elif self._due.pop(session_id) and (transcript := await self._library.open(session_id)):
-            await self._flusher.flush(transcript, transcript.head, "idle")
+            return
+        del self._due[session_id]
+        async with self._lanes.chore("flush", session_id) as ours:
+            if ours and (transcript := await self._library.open(session_id)):
+                await self._flusher.flush(transcript, transcript.head, "idle")

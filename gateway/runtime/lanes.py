@@ -4,11 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from weakref import WeakValueDictionary
 
 from gateway.conversation.errors import Fault, GatewayError
 from gateway.settings.schema import GatewaySettings
+from gateway.transcripts.store import LeaseName, Peers
+from gateway.transcripts.transcript import Transcript
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +22,11 @@ _RETRY_AFTER_S = 5
 
 
 class Lanes:
-    def __init__(self, settings: GatewaySettings) -> None:
+    """Lanes hold across all gateways on a store. Slots and the queue's limit are each gateway's own."""
+
+    def __init__(self, settings: GatewaySettings, peers: Peers | None) -> None:
         self._settings = settings
+        self._peers = peers
         self._lanes: WeakValueDictionary[LaneKey, asyncio.Lock] = WeakValueDictionary()
         self._slots = asyncio.Semaphore(settings.global_lane_concurrency)
         self._queued = 0
@@ -31,9 +36,26 @@ class Lanes:
         lane = self._lanes.setdefault(key, asyncio.Lock())
         await self._queue_for(lane, "earlier turns of its session")
         try:
-            yield
+            async with self.exclusive(key):
+                yield
         finally:
             lane.release()
+
+    @asynccontextmanager
+    async def lane_of(self, transcript: Transcript) -> AsyncIterator[None]:
+        """For a transcript that was opened before the wait. Inside, it is up to date."""
+        async with self.lane(transcript.lane):
+            if not await transcript.catch_up():
+                raise GatewayError(Fault.NOT_FOUND, "The session was deleted meanwhile.")
+            yield
+
+    def exclusive(self, name: LeaseName) -> AbstractAsyncContextManager[None]:
+        """Waits until no other gateway is inside."""
+        return self._leased(self._peers, name) if self._peers else nullcontext()
+
+    def chore(self, kind: str, session_id: str) -> AbstractAsyncContextManager[bool]:
+        """Yields whether it is ours to do, as it is unless another gateway is at it."""
+        return self._peers.lease(("chore", kind, session_id), 0) if self._peers else nullcontext(True)
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[float]:
@@ -49,6 +71,13 @@ class Lanes:
         finally:
             self._slots.release()
 
+    @asynccontextmanager
+    async def _leased(self, peers: Peers, name: LeaseName) -> AsyncIterator[None]:
+        async with peers.lease(name, self._settings.max_queue_wait_ms / 1000) as had:
+            if not had:
+                raise _too_long("earlier turns on another gateway")
+            yield
+
     async def _queue_for(self, gate: asyncio.Lock | asyncio.Semaphore, what: str) -> float:
         if gate.locked() and self._queued >= self._settings.max_queued:
             raise _busy(
@@ -60,12 +89,14 @@ class Lanes:
             async with asyncio.timeout(self._settings.max_queue_wait_ms / 1000):
                 await gate.acquire()
         except TimeoutError:
-            raise _busy(
-                f"The request waited too long for {what}. Try again, or raise gateway.maxQueueWaitMs."
-            ) from None
+            raise _too_long(what) from None
         finally:
             self._queued -= 1
         return time.monotonic() - started
+
+
+def _too_long(what: str) -> GatewayError:
+    return _busy(f"The request waited too long for {what}. Try again, or raise gateway.maxQueueWaitMs.")
 
 
 def _busy(message: str) -> GatewayError:

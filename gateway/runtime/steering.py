@@ -108,7 +108,7 @@ class Steering:
             return await library.rotate(transcript, carry=False)
 
     async def abort(self, transcript: Transcript) -> int:
-        return self._runtime.runs.abort(transcript.lane) if await self._is_current(transcript) else 0
+        return await self._runtime.stop(transcript.lane) if await self._is_current(transcript) else 0
 
     async def delete(self, transcript: Transcript) -> None:
         await self.abort(transcript)
@@ -121,7 +121,7 @@ class Steering:
     @asynccontextmanager
     async def _in_lane(self, transcript: Transcript) -> AsyncIterator[None]:
         async with self._runtime.lanes.lane(transcript.lane):
-            if await self._runtime.sessions.library.open(transcript.id) is None:
+            if await self._runtime.sessions.library.open(transcript.id) is not transcript:
                 raise GatewayError(Fault.NOT_FOUND, "The session was deleted while this request waited.")
             yield
 

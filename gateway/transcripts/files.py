@@ -18,7 +18,7 @@ from gateway.transcripts import jsonl
 from gateway.transcripts.entries import Entry, Header
 from gateway.transcripts.index import Index
 from gateway.transcripts.listing import Listing
-from gateway.transcripts.store import Hit, Node, Page, Query
+from gateway.transcripts.store import Hit, Node, Page, Query, Tip
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ class FolderInUseError(SetupError):
 
 
 class FileStore:
+    peers = None
+
     def __init__(self, folder: Path, index: Index, threads: ThreadPoolExecutor) -> None:
         self._folder = folder
         self._index = index
@@ -56,7 +58,7 @@ class FileStore:
 
         return await self._write(header, write)
 
-    async def append(self, header: Header, entries: Sequence[Entry], *, sync: bool) -> list[Node]:
+    async def append(self, header: Header, entries: Sequence[Entry], tip: Tip, *, sync: bool) -> list[Node]:
         def write() -> list[Node]:
             nodes = jsonl.append(self._path(header.id), entries, sync=sync)
             try:

@@ -17,7 +17,7 @@ _BODY_BYTES = 48 * 2**20
 
 
 class Library:
-    """Hands out one `Transcript` object for each file, however many callers hold it."""
+    """Hands out one `Transcript` object for each file, however many callers hold it, and up to date."""
 
     def __init__(self, store: Store, written: Written = lambda header, nodes: None) -> None:
         self.store = store
@@ -26,18 +26,24 @@ class Library:
         self._current: Cache[tuple[str, str], Transcript] = Cache(_OUTLINE_NODES)
 
     async def current(self, owner: str, key: str) -> Transcript | None:
-        transcript = self._current.get((owner, key))
+        # Another gateway may have rotated or deleted the one that we remember.
+        transcript = None if self.store.peers else self._current.get((owner, key))
         while transcript is None and (session_id := await self.store.current(owner, key)):
             transcript = await self.open(session_id)
         return transcript and self._keep(transcript)
 
     async def open(self, session_id: str) -> Transcript | None:
         if transcript := self._alive.get(session_id):
-            return transcript
+            if await transcript.catch_up():
+                return transcript
+            if self._alive.get(session_id) is transcript:
+                del self._alive[session_id]
         if (outline := await self.store.outline(session_id)) is None:
             return None
         transcript = await asyncio.to_thread(Transcript, self._shelf, *outline)
-        return self._alive.setdefault(session_id, transcript)
+        if self._alive.setdefault(session_id, transcript) is transcript:
+            return transcript
+        return await self.open(session_id)
 
     async def create(self, header: Header, *entries: Entry) -> Transcript:
         self._current.pop((header.owner, header.session_key))

@@ -1,8 +1,9 @@
 """What a place that holds transcripts must offer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import reduce
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -94,15 +95,65 @@ class Page(Struct, frozen=True):
     total: int
 
 
+class Tip(NamedTuple):
+    """Where a transcript ends, as far as its writer knows."""
+
+    last: Node | None
+    totals: Totals
+
+
+class Echo(NamedTuple):
+    """A reply that is left for a moment, in case its request reached another gateway too."""
+
+    session_id: str
+    dialect: str
+    body: bytes
+
+
+LeaseName = tuple[str, ...]
+"""An owner and a key lease that session. A state's name alone leases that state."""
+
+
+class Peers(Protocol):
+    """The other gateways on a store. There, a write is refused unless its lease is held."""
+
+    def lease(self, name: LeaseName, patience: float) -> AbstractAsyncContextManager[bool]:
+        """Yields whether it was had within `patience` seconds. First in, first out.
+
+        If it is lost, the body is cancelled, and a `GatewayError` is raised in its place.
+        """
+
+    async def busy(self, name: LeaseName) -> bool:
+        """Whether another gateway holds this lease."""
+
+    async def since(self, session_id: str, last: Node | None) -> list[Node] | None:
+        """The entries after `last`, or `None` if the transcript or that entry is no longer there."""
+
+    async def leave(self, echo: Echo, fingerprint: str, seconds: float) -> None:
+        """It answers the duplicates that have come already, or come within `seconds`. Never fails."""
+
+    async def echo(self, owner: str, key: str, fingerprint: str, age: float) -> Echo | None:
+        """What another gateway left for a request that came `age` seconds ago."""
+
+    async def tell(self, messages: Sequence[bytes]) -> None:
+        """Short JSON texts, for the others that are listening now."""
+
+    def heard_by(self, listener: Callable[[bytes], None]) -> AbstractContextManager[None]: ...
+
+
 class Store(Protocol):
     """A failure to read or write is a `GatewayError`. Callers append to a session one at a time."""
+
+    @property
+    def peers(self) -> Peers | None:
+        """`None` if this process has the store to itself."""
 
     async def create(self, header: Header, entries: Sequence[Entry]) -> list[Node]:
         """Start a transcript, with all of `entries` or not at all."""
 
     async def outline(self, session_id: str) -> tuple[Header, list[Node]] | None: ...
 
-    async def append(self, header: Header, entries: Sequence[Entry], *, sync: bool) -> list[Node]:
+    async def append(self, header: Header, entries: Sequence[Entry], tip: Tip, *, sync: bool) -> list[Node]:
         """With `sync`, return only once the transcript so far would survive a power cut."""
 
     async def read(self, session_id: str, nodes: Sequence[Node]) -> list[Entry]: ...

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gateway.cache import Cache
 from gateway.transcripts.entries import BaseEntry, Entry, Header, now
-from gateway.transcripts.store import Node, Store, Totals
+from gateway.transcripts.store import Node, Store, Tip, Totals
 
 E = TypeVar("E", bound=BaseEntry)
 
@@ -66,6 +66,7 @@ class Transcript:
         self.flushed: str | None = None
         self.totals = Totals(header.timestamp)
         self._store, self._bodies, self._written = shelf
+        self._last: Node | None = None
         self._by_hash: dict[int, Node] = {}
         self._cuts: dict[str, Node] = {}
         self._notes: dict[str, list[Node]] = {}
@@ -94,6 +95,14 @@ class Transcript:
         except asyncio.CancelledError:
             await asyncio.gather(write, return_exceptions=True)
             raise
+
+    async def catch_up(self) -> bool:
+        """Take in what other gateways have appended. False if the store no longer holds all of this."""
+        if (peers := self._store.peers) is None:
+            return True
+        nodes = await peers.since(self.id, self._last)
+        self._add(nodes or ())
+        return nodes is not None
 
     async def read(self, nodes: Sequence[Node], kind: type[E], *, keep: bool = True) -> list[E]:
         """The entries of this `kind` among `nodes`. `keep` caches them for the next turn."""
@@ -139,12 +148,16 @@ class Transcript:
         return Branch(cut, tuple(messages), tuple(sorted(notes, key=lambda note: note.position)))
 
     async def _write(self, entries: Sequence[Entry], sync: bool) -> list[Node]:
-        nodes = await self._store.append(self.header, entries, sync=sync)
+        nodes = await self._store.append(self.header, entries, Tip(self._last, self.totals), sync=sync)
         self._add(nodes)
         self._written(self.header, nodes)
         return [self.nodes[node.id] for node in nodes]
 
     def _add(self, nodes: Sequence[Node]) -> None:
+        # A reader that is catching up may bring the same entries as a writer.
+        if last := self._last:
+            nodes = [node for node in nodes if node.position > last.position]
+        self._last = nodes[-1] if nodes else last
         self.totals = self.totals.after(nodes)
         for node in map(self._adopted, nodes):
             if node.id in self.nodes:

@@ -84,7 +84,7 @@ class _EventStream(Response):
         self._behind = asyncio.Event()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with self._events.watched_by(self._offer):
+        with self._events.watched_by(self._offer), self._events.watched_by(self._offer, afar=True):
             await send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
             endings = (self._relay(send), _departure(receive), self._behind.wait(), self._events.ended.wait())
             tasks = [asyncio.create_task(ending) for ending in endings]

@@ -13,7 +13,7 @@ from msgspec import Struct, json
 from gateway.memory.text import one_line, valid
 
 _ORIGIN = re.compile(r"<!-- *(\{[^<>]*\}) *-->")
-_HEADING = re.compile(r" {0,3}(#{1,6})[ \t]+(?=\S)")
+_HEADING = re.compile(r" {0,3}(#{1,6})\s+(?=\S)")
 _ITEM = re.compile(r"\s*(?:[-*+•]|\d{1,3}[.)])\s+")
 _FENCE = re.compile(r"\s*(?:```[^`]*$|~~~)")
 _NOTHING = re.compile(r"[\s\-*_=]*$")

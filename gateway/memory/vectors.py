@@ -1,4 +1,8 @@
-"""The text index with embeddings blended in. They are stored beside it, and compared in memory."""
+"""The text index with embeddings blended in.
+
+Only the sign of each dimension is kept in memory. The signs choose a shortlist, whose stored vectors are then
+compared in full.
+"""
 
 import asyncio
 import sqlite3
@@ -24,9 +28,9 @@ _PATIENT_S = 10
 _STEP = 100
 _BATCH = 10
 """Some providers take no more in one request."""
-_BLOCK = 4096
-_CLOSEST = 1000
-_CACHED_BYTES = 2**29
+_ROWS = 4096
+_SHORTLIST = 1000
+_CACHED_BYTES = 2**27
 
 
 class Embedder(Protocol):
@@ -37,12 +41,13 @@ class Embedder(Protocol):
         """One row for each text. A failure is a `PartError`."""
 
 
-class _Block(NamedTuple):
-    """Vectors are found in the order of their ids, so a block holds all that come before `last`."""
+class _Signs(NamedTuple):
+    """Texts are embedded in the order of their ids, so this has all up to `last`."""
 
+    epoch: str
     last: int
     digests: NDArray[np.int64]
-    vectors: Vectors
+    bits: NDArray[np.uint64]
 
 
 class VectorIndex(TextIndex):
@@ -52,7 +57,7 @@ class VectorIndex(TextIndex):
         self._privacy = privacy
         self._breaker = Breaker()
         self._one_owner = asyncio.Lock()
-        self._blocks: Cache[str, tuple[str, list[_Block]]] = Cache(_CACHED_BYTES)
+        self._signs: Cache[str, _Signs] = Cache(_CACHED_BYTES)
 
     async def settle(self, owner: str) -> bool:
         if self._breaker.tripped:
@@ -72,9 +77,9 @@ class VectorIndex(TextIndex):
         with self._breaker.guard():
             try:
                 async with asyncio.timeout(_HURRIED_S if question.hurried else _PATIENT_S):
-                    if blocks := await self._loaded(owner):
+                    if signs := await self._loaded(owner):
                         [query] = await self._embed([head(question.text, PASSAGE_BYTES)])
-                        return await self._run(owner, lambda db: _closest(db, question, blocks, query))
+                        return await self._run(owner, lambda db: _closest(db, question, signs, query))
             except TimeoutError:
                 if not question.hurried:
                     raise PartError(f"{self._embedder.name} is too slow. Check that it answers.") from None
@@ -115,53 +120,69 @@ class VectorIndex(TextIndex):
             db.execute("REPLACE INTO about VALUES ('model', ?)", (self._embedder.name,))
         db.executemany("UPDATE meanings SET vector = ?2 WHERE digest = ?1", found.items())
 
-    async def _loaded(self, owner: str) -> list[_Block]:
-        cached_epoch, cached = self._blocks.get(owner) or ("", [])
+    async def _loaded(self, owner: str) -> _Signs | None:
+        cached = self._signs.get(owner)
 
-        def load(db: sqlite3.Connection) -> tuple[str, list[_Block]]:
-            epoch = tables.about(db, "epoch")
-            if tables.about(db, "model") != self._embedder.name:
-                return epoch, []
-            return epoch, _extended(db, cached if epoch == cached_epoch else [])
+        def load(db: sqlite3.Connection) -> _Signs | None:
+            return _extended(db, cached) if tables.about(db, "model") == self._embedder.name else None
 
-        epoch, blocks = await self._run(owner, load)
-        self._blocks.put(owner, (epoch, blocks), 1024 + sum(block.vectors.nbytes for block in blocks))
-        return blocks
+        signs = await self._run(owner, load)
+        return signs and self._signs.put(owner, signs, 1024 + signs.bits.nbytes + signs.digests.nbytes)
 
 
-def _extended(db: sqlite3.Connection, known: Sequence[_Block]) -> list[_Block]:
-    blocks = list(known)
+def _extended(db: sqlite3.Connection, known: _Signs | None) -> _Signs | None:
+    epoch = tables.about(db, "epoch")
+    parts = [known] if known and known.epoch == epoch else []
     cursor = db.execute(
-        "SELECT id, digest, vector FROM meanings WHERE id > :last "
+        "SELECT id, digest, vector FROM meanings WHERE id > ? "
         "AND id < ifnull((SELECT min(id) FROM meanings WHERE vector IS NULL), 1 << 62) ORDER BY id",
-        {"last": blocks[-1].last if blocks else 0},
+        (parts[0].last if parts else 0,),
     )
-    while rows := cursor.fetchmany(_BLOCK):
+    while rows := cursor.fetchmany(_ROWS):
         ids, digests, stored = zip(*rows, strict=True)
-        _check_sizes({*(len(each) // 2 for each in stored), *(block.vectors.shape[1] for block in blocks)})
-        vectors = np.frombuffer(b"".join(stored), np.float16).reshape(len(rows), -1).astype(np.float32)
-        if blocks and len(blocks[-1].digests) < _BLOCK:
-            short = blocks.pop()
-            digests, vectors = (*short.digests, *digests), np.concatenate([short.vectors, vectors])
-        blocks.append(_Block(ids[-1], np.array(digests, np.int64), vectors))
-    return blocks
+        parts.append(_Signs(epoch, ids[-1], np.array(digests, np.int64), _bits(_matrix(stored))))
+    if len(parts) < 2:
+        return next(iter(parts), None)
+    _check_sizes({part.bits.shape[1] for part in parts})
+    every_digest = np.concatenate([part.digests for part in parts])
+    return _Signs(epoch, parts[-1].last, every_digest, np.concatenate([part.bits for part in parts]))
 
 
-def _closest(
-    db: sqlite3.Connection, question: Question, blocks: Sequence[_Block], query: Vectors
-) -> dict[int, float]:
-    _check_sizes({len(query), blocks[0].vectors.shape[1]})
-    digests = np.concatenate([block.digests for block in blocks])
-    # `@` would hand this to BLAS, whose threads spin on every core for a product that memory bounds.
-    scores = np.concatenate([np.einsum("ij,j->i", block.vectors, query) for block in blocks])
+def _closest(db: sqlite3.Connection, question: Question, signs: _Signs, query: Vectors) -> dict[int, float]:
+    wanted = _bits(query[None])
+    _check_sizes({wanted.shape[1], signs.bits.shape[1]})
+    digests, bits = signs.digests, signs.bits
     if question.source == "notes" or question.project is not None or question.session_id:
-        rows = db.execute(
+        scoped = db.execute(
             f"SELECT digest FROM passages WHERE digest AND {tables.ADMITTED}", tables.scope(question)
         )
-        admitted = np.isin(digests, np.array([digest for (digest,) in rows], np.int64))
-        digests, scores = digests[admitted], scores[admitted]
-    best = np.argpartition(-scores, _CLOSEST)[:_CLOSEST] if len(scores) > _CLOSEST else slice(None)
-    return dict(zip(digests[best].tolist(), scores[best].tolist(), strict=True))
+        admitted = np.isin(digests, np.array([digest for (digest,) in scoped], np.int64))
+        digests, bits = digests[admitted], bits[admitted]
+    if len(digests) > _SHORTLIST:
+        distances = np.einsum("ij->i", np.bitwise_count(bits ^ wanted), dtype=np.int32)
+        digests = digests[np.argpartition(distances, _SHORTLIST)[:_SHORTLIST]]
+    stored = dict(
+        db.execute(
+            f"SELECT digest, vector FROM meanings WHERE digest IN {tables.AMONG} AND vector IS NOT NULL",
+            tables.among(digests.tolist()),
+        )
+    )
+    if not stored:
+        return {}
+    vectors = _matrix(list(stored.values()))
+    _check_sizes({len(query), vectors.shape[1]})
+    # `@` would wake BLAS, whose threads then spin on every core.
+    return dict(zip(stored, np.einsum("ij,j->i", vectors, query).tolist(), strict=True))
+
+
+def _matrix(stored: Sequence[bytes]) -> Vectors:
+    _check_sizes(set(map(len, stored)))
+    return np.frombuffer(b"".join(stored), np.float16).reshape(len(stored), -1).astype(np.float32)
+
+
+def _bits(vectors: Vectors) -> NDArray[np.uint64]:
+    positive = np.pad(vectors > 0, ((0, 0), (0, -vectors.shape[1] % 64)))
+    return np.packbits(positive, axis=1).view(np.uint64)
 
 
 def _check_sizes(sizes: set[int]) -> None:

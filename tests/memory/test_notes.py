@@ -66,6 +66,10 @@ async def test_a_file_as_editors_save_it_reads_like_a_clean_one(desk, notebook, 
     assert await notebook.search("lisbon helix walnuts") == expected
 
 
+def test_a_heading_may_have_a_no_break_space():
+    assert markdown.parse("#\xa0Tools\n-\xa0Helix") == [markdown.Note(2, "Helix", "Tools", Origin())]
+
+
 async def test_a_file_in_another_encoding_is_searched_but_not_opened_for_editing(desk, notebook, caplog):
     desk.write("MEMORY.md", "The café opens at nine.".encode("cp1252"))
     assert await found(notebook, "nine") == ["The caf\ufffd opens at nine."]

@@ -67,6 +67,8 @@ class GatewayError(Exception):
     window: int | None = None
     tokens: int | None = None
     native: NativeError | None = None
+    unquoted: str | None = None
+    """`message` without a provider's own words, which may repeat the request. It is what the log gets."""
 
     def __str__(self) -> str:
         return self.message

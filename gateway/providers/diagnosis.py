@@ -30,6 +30,8 @@ class Diagnosis:
     dialect: Dialect
     url: str
     proxy: str | None
+    quote: str = ""
+    """What the provider said, to follow the cause."""
 
     def of_status(self, status: int, headers: Mapping[str, str], body: bytes) -> GatewayError:
         if status < 400:
@@ -58,7 +60,7 @@ class Diagnosis:
         if isinstance(failure, httpx.TimeoutException | TimeoutError):
             fix = f"Try again, or raise {self._setting('timeoutMs')} (now {self.provider.timeout_ms})."
             return self._error(Fault.TIMEOUT, "took too long", fix)
-        return self._error(Fault.PROVIDER, f"broke off its reply ({reason})", self._try_again())
+        return replace(self, quote=reason)._error(Fault.PROVIDER, "broke off its reply", self._try_again())
 
     def of_truncation(self, read: int) -> GatewayError:
         """Such a provider drops whole messages, so its window is the next usual size above what it read."""
@@ -72,9 +74,8 @@ class Diagnosis:
         complaint = Complaint.read(text)
         if complaint.is_page:
             return self._page(status or 200, complaint.message)
-        cause = f"{what}: {complaint.message}" if complaint.message else what
-        code = status or complaint.status or 502
-        error = self._by_wording(cause, code, complaint) or self._by_status(cause, code)
+        quoting, code = replace(self, quote=complaint.message), status or complaint.status or 502
+        error = quoting._by_wording(what, code, complaint) or quoting._by_status(what, code)
         # Clients act on the provider's own wording of these, and on ours for the rest.
         verbatim = (Fault.BAD_REQUEST, Fault.STALE_REASONING, Fault.UNAUTHORIZED, Fault.FORBIDDEN)
         if error.fault in verbatim and complaint.is_json and status and status < 500:
@@ -167,6 +168,9 @@ class Diagnosis:
         return f"providers.{self.target.provider}.{key}"
 
     def _error(self, fault: Fault, cause: str, fix: str, final: bool = False) -> GatewayError:
-        cause = without_secrets(cause, self.provider, self.call).rstrip(".")
-        message = f'Provider "{self.target.provider}" at {shown(self.url)} {cause}. {fix}'
-        return GatewayError(fault, message, final=final)
+        def worded(cause: str) -> str:
+            cause = without_secrets(cause, self.provider, self.call).rstrip(".")
+            return f'Provider "{self.target.provider}" at {shown(self.url)} {cause}. {fix}'
+
+        message = worded(f"{cause}: {self.quote}" if self.quote else cause)
+        return GatewayError(fault, message, final=final, unquoted=worded(cause))

@@ -16,6 +16,7 @@ from gateway.server.access import Access, Caller
 from gateway.server.admin import admin_routes
 from gateway.server.console import console_routes, list_clients
 from gateway.server.mcp import McpApi
+from gateway.server.metrics import MetricsApi
 from gateway.server.models import ModelApi, dialect_of
 from gateway.server.replies import JSON, error_response
 from gateway.settings import Settings
@@ -46,6 +47,7 @@ def create_app(settings: Settings, access: Access, runtime: Runtime, signed: Seq
     mcp = McpApi(runtime.toolbox, settings.gateway.max_body_bytes)
     routes.append(Route("/mcp", _guarded(access, mcp.serve), methods=["GET", "POST", "DELETE"]))
     routes.append(Route("/console/clients", _guarded(access, partial(list_clients, settings))))
+    routes.append(Route("/metrics", _guarded(access, MetricsApi.watching(runtime, settings.providers).serve)))
     routes += console_routes(access)
     # Claude Code tries `/api/hello` before it sends a key.
     routes += [Route(path, _health) for path in ("/healthz", "/api/hello")]

@@ -88,7 +88,7 @@ class Summariser:
             try:
                 answer = await ask(attempt)
             except GatewayError as error:
-                trouble = str(error)
+                trouble: GatewayError | str = error
                 continue
             if answer.complete and (proposal := await asyncio.to_thread(read, answer.text)):
                 return proposal

@@ -6,7 +6,7 @@ import logging
 import signal
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
 import uvicorn
 
@@ -20,6 +20,7 @@ from gateway.server import create_app
 from gateway.server.access import Access, is_loopback
 from gateway.settings import Settings
 from gateway.transcripts.files import FileStore
+from gateway.transcripts.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,8 @@ async def serve(settings: Settings) -> None:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
     with suppress(asyncio.CancelledError):
         async with running(settings) as url:
-            log.info("Clawgate is listening on %s. Transcripts go to %s.", url, settings.transcript.dir)
+            place = "PostgreSQL" if settings.storage.url else settings.transcript.dir
+            log.info("Clawgate is listening on %s. Transcripts go to %s.", url, place)
             await asyncio.Event().wait()
 
 
@@ -46,7 +48,7 @@ async def running(settings: Settings, tokenizer: Tokenizer | None = None) -> Asy
     access, plugins = Access(settings), load_plugins(settings)
     with _listen(settings.gateway.host, settings.gateway.port, access) as listener:
         async with (
-            FileStore.open(settings.transcript.dir) as store,
+            _store(settings) as store,
             nullcontext(tokenizer) if tokenizer else _tokenizer(settings) as tokenizer,
             Providers(settings, plugins.provider_types) as providers,
             open_runtime(settings, store, providers, tokenizer, plugins.additions) as runtime,
@@ -55,6 +57,14 @@ async def running(settings: Settings, tokenizer: Tokenizer | None = None) -> Asy
         ):
             host, port = listener.getsockname()[:2]
             yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _store(settings: Settings) -> AbstractAsyncContextManager[Store]:
+    if settings.storage.url is None:
+        return FileStore.open(settings.transcript.dir)
+    from gateway.transcripts.postgres import PostgresStore
+
+    return PostgresStore.open(settings.storage)
 
 
 def _listen(host: str, port: int, access: Access) -> socket.socket:

@@ -1,10 +1,43 @@
+import inspect
 import logging
 from functools import partial
 
 import pytest
 
 from tests.support.gateway import running_gateway
+from tests.support.postgres import running_server
 from tests.support.provider import ScriptedProvider
+
+ON_BOTH_STORES = tuple(f"tests/{name}/" for name in ("runtime", "context", "server", "channels"))
+FILES_ONLY = ("tests/server/console/",)
+
+
+def pytest_generate_tests(metafunc):
+    """Tests that start a gateway run again on PostgreSQL, unless they reach for its folder."""
+    name = metafunc.definition.nodeid
+    if "storage" in metafunc.fixturenames and name.startswith(ON_BOTH_STORES):
+        on_files = name.startswith(FILES_ONLY) or ".folder" in inspect.getsource(metafunc.function)
+        postgres = [] if on_files else [pytest.param("postgres", marks=pytest.mark.postgres)]
+        metafunc.parametrize("storage", ["files", *postgres], indirect=True)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_server() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    with postgres.database() as url:
+        yield url
+
+
+@pytest.fixture
+def storage(request):
+    """The settings' section."""
+    on_postgres = getattr(request, "param", None) == "postgres"
+    return {"url": request.getfixturevalue("database")} if on_postgres else {}
 
 
 @pytest.fixture
@@ -14,9 +47,9 @@ async def provider():
 
 
 @pytest.fixture
-def start(tmp_path, provider, caplog):
-    """Starts a gateway in front of `provider`, each time on the same folder. None may log a traceback."""
-    yield partial(running_gateway, tmp_path, provider)
+def start(tmp_path, provider, storage, caplog):
+    """Starts a gateway in front of `provider`, each time on the same store. None may log a traceback."""
+    yield partial(running_gateway, tmp_path, provider, storage=storage)
     records = caplog.get_records("call")
     assert [r.getMessage() for r in records if r.exc_info or r.levelno >= logging.ERROR] == []
 

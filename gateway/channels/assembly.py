@@ -1,14 +1,16 @@
 """Makes the channels that the settings name, and gives each its hub."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import MappingProxyType
 
 from starlette.routing import Route
 
 from gateway.channels.hub import Hub, attend
 from gateway.channels.interface import Channel, ChannelFactory, Reachable
+from gateway.channels.post import Post
 from gateway.channels.slack import Slack
 from gateway.channels.telegram import Telegram
 from gateway.channels.webhook import Webhook
@@ -27,7 +29,7 @@ class Channels:
     """`routes` are for the server to mount as they are: they take no gateway token."""
 
     routes: Sequence[Route]
-    hubs: Sequence[Hub]
+    hubs: Sequence[Hub | Post]
 
     def stop_taking(self) -> None:
         """Call this before turns are drained. One that is cut off after it runs again at the next start."""
@@ -45,7 +47,7 @@ async def open_channels(
             for name in settings.channels
         }
         hubs = [
-            await stack.enter_async_context(attend(name, channel, settings, runtime))
+            await stack.enter_async_context(_attended(name, channel, settings, runtime))
             for name, channel in channels.items()
         ]
         routes = [
@@ -54,6 +56,13 @@ async def open_channels(
             if isinstance(channel, Reachable)
         ]
         yield Channels(routes, hubs)
+
+
+def _attended(
+    name: str, channel: Channel, settings: Settings, runtime: Runtime
+) -> AbstractAsyncContextManager[Hub | Post]:
+    life, peers = partial(attend, name, channel, settings, runtime), runtime.sessions.library.store.peers
+    return Post(name, peers, life).kept() if peers else life()
 
 
 def _make(name: str, settings: Settings, types: Mapping[str, ChannelFactory]) -> Channel:

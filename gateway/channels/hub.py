@@ -153,13 +153,11 @@ class Hub:
 
     def _fail(self, messages: Sequence[Incoming], cause: Exception) -> None:
         error = as_gateway_error(cause)
-        if error.fault is not Fault.ABORTED:
-            self._settle(messages, f"That got no answer. {error}")
-        elif self._stopping:
+        if self._stopping and error.fault in (Fault.ABORTED, Fault.UNAVAILABLE):
             self._cut_off += messages
             self._announce()
         else:
-            self._settle(messages, "")
+            self._settle(messages, "" if error.fault is Fault.ABORTED else f"That got no answer. {error}")
 
     def _settle(self, messages: Sequence[Incoming], reply: str) -> None:
         self._ledger.settle(messages, self._censor(reply))

@@ -49,7 +49,7 @@ class Ledger:
 
     @classmethod
     async def load(cls, store: Store, channel: str) -> "Ledger":
-        name = f"channel-{channel}"
+        name = state_name(channel)
         try:
             return cls(store, name, await store.load_state(name) or json.encode(_State()))
         except DecodeError as error:
@@ -104,6 +104,10 @@ class Ledger:
                     return False
                 self._saved = state
             return True
+
+
+def state_name(channel: str) -> str:
+    return f"channel-{channel}"
 
 
 def _mark(message: Incoming) -> int:

@@ -50,7 +50,7 @@ class _Candidate:
 
     @property
     def has_sessions(self) -> bool:
-        return any(self.settings.transcript.dir.glob("*.jsonl"))
+        return bool(self.settings.storage.url) or any(self.settings.transcript.dir.glob("*.jsonl"))
 
     @property
     def token(self) -> str | None:
@@ -127,6 +127,11 @@ def _accepts(endpoint: Endpoint) -> bool:
 @contextmanager
 def _temporary(candidate: _Candidate, token: str | None) -> Iterator[Found]:
     settings = candidate.settings
+    if settings.storage.url and not candidate.trusted:
+        raise SetupError(
+            "No gateway is running, and these settings keep sessions in a database. Start one, pass its "
+            f"address as --url, or pass --config {settings.file or FILE_NAME} to open the database from here."
+        )
     has_model = candidate.trusted and all(each.type in _PLAIN_TYPES for each in settings.providers.values())
     logging.getLogger("gateway.providers").setLevel(logging.ERROR)
     with start_blocking_portal() as portal, ExitStack() as stack:
@@ -150,6 +155,7 @@ def _at_rest(settings: Settings, has_model: bool) -> Settings:
             "gateway": settings.gateway.model_copy(update={"host": _LOOPBACK, "port": 0}),
             "compaction": settings.compaction,
             "transcript": settings.transcript,
+            "storage": settings.storage,
             "memory": settings.memory.model_copy(update={"idle_flush_ms": _NEVER_MS, **text_search}),
         }
     )

@@ -14,6 +14,7 @@ import httpx
 from gateway.app import running
 from gateway.context.tokens import Tokenizer
 from gateway.settings import Settings
+from tests.support.postgres import stored_transcripts
 
 BY_HAND = {"user-agent": "curl/8.5.0"}
 
@@ -24,6 +25,7 @@ class Gateway:
     key: str
     folder: Path
     http: httpx.AsyncClient
+    database: str | None = None
 
     async def chat(self, said, *, key=None, headers=None, **fields):
         """`said` is one user message's text, or a list of messages."""
@@ -48,14 +50,16 @@ class Gateway:
 
     def transcripts(self):
         """The lines of every transcript, oldest file first."""
-        files = [
-            [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
-            for path in self.folder.glob("*.jsonl")
-        ]
+        files = [[json.loads(line) for line in content.split(b"\n")[:-1]] for content in self._contents()]
         return sorted(files, key=lambda lines: (lines[0]["timestamp"], lines[0]["generation"]))
 
     def entries(self, kind):
         return [line for lines in self.transcripts() for line in lines if line["type"] == kind]
+
+    def _contents(self):
+        if self.database:
+            return stored_transcripts(self.database).values()
+        return [path.read_bytes() for path in self.folder.glob("*.jsonl")]
 
 
 @asynccontextmanager
@@ -82,7 +86,7 @@ async def running_gateway(tmp_path, provider, **settings):
             base_url=url, headers=headers, timeout=60, limits=limits, trust_env=False, verify=False
         ) as http,
     ):
-        yield Gateway(url, provider.key, loaded.transcript.dir, http)
+        yield Gateway(url, provider.key, loaded.transcript.dir, http, settings.get("storage", {}).get("url"))
 
 
 async def until(condition, seconds=20):

@@ -48,7 +48,15 @@ class Planner:
         tails = list(accumulate(line.item.facts.tokens for line in reversed(view.lines)))[::-1]
         keep = 0 if deep else self._keep(view) - reply
         index = next((index for index in starts if tails[index] <= keep), starts[-1])
-        return self.plan_at(view, index, seen=reply > 0) if index or view.cut else None
+        if not (index or view.cut):
+            return None
+        plan = self.plan_at(view, index, seen=reply > 0)
+        pack = self.tokenizer.count(view.cut.summary) if view.cut else 0
+        return (
+            plan
+            if deep or plan.freed - pack > _SMALLEST_PACK or pack > plan.budget.limit + _SMALLEST_PACK
+            else None
+        )
 
     def plan_at(self, view: View, index: int, *, seen: bool = False) -> Plan:
         """Keep the lines from `index` on. With `seen`, the model has answered the last of them."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -10,17 +11,19 @@ from xxhash import xxh3_64_hexdigest
 from gateway.context import history
 from gateway.context.history import History, News
 from gateway.context.items import Item, Reader
-from gateway.conversation.errors import GatewayError
+from gateway.conversation.errors import Fault, GatewayError
 from gateway.conversation.wire import Reply, Request
 from gateway.threads import offload
 from gateway.transcripts.entries import Entry, ErrorEntry, MessageEntry, PreambleEntry, Turn
 from gateway.transcripts.store import Node
 from gateway.transcripts.transcript import Transcript
 
+_REFUSALS_TO_BLAME_EARLIER = 2
+
 
 @dataclass
 class Exchange:
-    """`leaf` is the newest recorded message of the request's history."""
+    """`leaf` is the newest recorded message of the request's history, and `first` the first of its own."""
 
     transcript: Transcript
     request: Request
@@ -28,6 +31,7 @@ class Exchange:
     history: History
     leaf: Node | None = None
     trigger_cap: int | None = None
+    first: Node | None = None
 
     async def record_request(self, news: News) -> list[Node]:
         """Returns the messages that were new."""
@@ -36,6 +40,7 @@ class Exchange:
         nodes = await self.transcript.append(*entries) if entries else []
         new = nodes[len(nodes) - len(messages) :]
         self.leaf = new[-1] if new else news.parent
+        self.first = self.first or news.again or next(iter(new), None)
         return new
 
     async def reply_entries(
@@ -46,24 +51,41 @@ class Exchange:
         if shown is not reply:
             items = history.unmarked(items, await reader.read(shown.dialect, shown.messages) if shown else ())
         entries = await _entries(self.transcript, News(self.leaf, items))
+        if not entries:
+            return []
         if not self.transcript.header.named:
-            entries = [self._findable(entry) for entry in entries]
-        if entries:
-            lookups = (*entries[-1].lookups, response_lookup(shown.id)) if shown else ()
-            entries[-1] = replace(entries[-1], turn=turn, lookups=lookups)
-        return entries
+            entries = [replace(entry, lookups=(self._lookup(entry.hash),)) for entry in entries]
+        lookups = (*entries[-1].lookups, *self._request_lookup(), response_lookup(shown.id)) if shown else ()
+        return [*entries[:-1], replace(entries[-1], turn=turn, lookups=lookups)]
+
+    def empty_reply(self, shown: Reply) -> ErrorEntry:
+        """No provider takes an empty message back, but a client may go on from its id."""
+        stamp, lookups = self.transcript.stamp(self.leaf), (response_lookup(shown.id),)
+        return ErrorEntry(*stamp, Fault.PROVIDER, "The model's reply was empty.", lookups=lookups)
 
     async def record_failure(self, error: GatewayError, *, withdraw: bool) -> None:
-        """Withdrawing keeps a message that the provider refuses from failing every later turn too."""
-        parent = self.leaf
-        if withdraw:
-            parent = next((node for node in self.transcript.lineage(parent) if node.turn), None)
-        await self.transcript.append(
-            ErrorEntry(*self.transcript.stamp(parent), error.fault, error.message, withdraw)
-        )
+        """Withdrawing keeps a message that the provider refuses from failing every later turn too.
 
-    def _findable(self, entry: MessageEntry) -> MessageEntry:
-        return replace(entry, lookups=(history_lookup(self.system, int(entry.hash, 16)),))
+        Earlier messages that have no reply stay, unless the refusals go on.
+        """
+        transcript, parent = self.transcript, self.leaf
+        if withdraw:
+            first = self.first.position if self.first else inf
+            own = first if transcript.refusals < _REFUSALS_TO_BLAME_EARLIER else 0
+            parent = next(
+                (node for node in transcript.lineage(parent) if node.turn or node.position < own), None
+            )
+        await transcript.append(ErrorEntry(*transcript.stamp(parent), error.fault, error.message, withdraw))
+
+    def _lookup(self, history_hash: str) -> str:
+        return history_lookup(self.system, int(history_hash, 16))
+
+    def _request_lookup(self) -> list[str]:
+        """An opening message is too common to stand for one conversation."""
+        leaf = self.leaf
+        if self.transcript.header.named or not (leaf and leaf.hash and leaf.parent_id):
+            return []
+        return [self._lookup(leaf.hash)]
 
     def _changed_preamble(self, parent: Node | None) -> list[PreambleEntry]:
         tools = self.request.fields.get("tools", Raw(b"null"))

@@ -1,19 +1,15 @@
-"""Where a request's messages lie in the transcript, and which of them are new.
-
-Each block's hash is seeded with the one before, so one hash stands for a whole history, however a client
-groups its blocks into messages.
-"""
+"""Where a request's messages lie in the transcript, and which of them are new."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby, islice
+from itertools import groupby, islice, takewhile
 from typing import Protocol
 
 from msgspec import Raw, Struct, json
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest
 
 from gateway import clients
 from gateway.context.items import Item, Reader
+from gateway.context.sent import Hashes, Sent, chain
 from gateway.conversation.messages import Block, Message
 from gateway.conversation.wire import Dialect
 from gateway.dialects import codec_for
@@ -22,7 +18,10 @@ from gateway.transcripts.entries import MessageEntry
 from gateway.transcripts.store import Node
 from gateway.transcripts.transcript import Branch, Transcript
 
-Hashes = tuple[int, ...]
+Place = tuple[int, int] | None
+"""How many messages a client sent before some line, and their digest. A stored history needs neither."""
+
+_UNANSWERED_AT_MOST = 200
 
 
 class Line(Struct, frozen=True, gc=False):
@@ -47,28 +46,24 @@ class News(Struct, frozen=True):
     parent: Node | None
     items: Sequence[Item]
     known: int = 0
+    again: Node | None = None
+    """The first of its messages that was recorded before, and got no reply."""
 
 
 class History(Protocol):
     def news(self, transcript: Transcript) -> News: ...
 
-    async def lines(self, transcript: Transcript, branch: Branch) -> list[Line]:
-        """The messages of `branch`, in the request's dialect."""
+    async def lines(self, transcript: Transcript, branch: Branch, place: Place = None) -> list[Line]:
+        """The messages of `branch`, in the request's dialect. `place` says where they start."""
 
+    def place(self, lines_left: int) -> Place: ...
 
-def chain(items: Iterable[Item], solid: int = 0, last: int = 0) -> list[Hashes]:
-    """Each item's hashes. An aside gets one of its own, on which later blocks do not depend."""
-    chained = []
-    for item in items:
-        hashes = [solid := xxh3_64_intdigest(mark, solid) for mark in item.facts.marks]
-        last = solid if hashes else xxh3_64_intdigest(item.facts.meaning, last)
-        chained.append(tuple(hashes) or (last,))
-    return chained
+    def holds(self, place: Place) -> bool: ...
 
 
 def chain_after(transcript: Transcript, parent: Node | None, items: Iterable[Item]) -> list[Hashes]:
     solid = next((node for node in transcript.lineage(parent) if not node.aside), None)
-    return chain(items, _hash(solid), _hash(parent))
+    return chain((item.facts for item in items), _hash(solid), _hash(parent))
 
 
 def unmarked(items: Sequence[Item], shown: Sequence[Item] = ()) -> list[Item]:
@@ -101,8 +96,8 @@ class ClientHistory:
     """The client sends everything each time, and the view is made from what it sent."""
 
     def __init__(self, items: Sequence[Item]) -> None:
-        self.items = items
-        self.hashes = chain(items)
+        self.items = Sent.of(items)
+        self.hashes = self.items.trail.hashes
 
     def news(self, transcript: Transcript) -> News:
         for index in reversed(range(len(self.items))):
@@ -114,13 +109,24 @@ class ClientHistory:
                     return News(parent, self.items[index:], known)
         return News(None, self.items)
 
-    async def lines(self, transcript: Transcript, branch: Branch) -> list[Line]:
+    async def lines(self, transcript: Transcript, branch: Branch, place: Place = None) -> list[Line]:
         nodes = {_hash(node): node for node in branch.messages}
-        start = self._start(branch, nodes) if branch.cut else 0
+        start = place[0] if place else self._start(branch, nodes) if branch.cut else 0
         return [
-            Line(item, tuple(nodes[each] for each in hashes if each in nodes))
+            Line(item, tuple([nodes[each] for each in hashes if each in nodes]))
             for item, hashes in zip(self.items[start:], self.hashes[start:], strict=True)
         ]
+
+    def place(self, lines_left: int) -> Place:
+        index = len(self.items) - lines_left
+        return index, self.items.trail.digests[index]
+
+    def holds(self, place: Place) -> bool:
+        return (
+            place is not None
+            and place[0] < len(self.items)
+            and self.items.trail.digests[place[0]] == place[1]
+        )
 
     def _start(self, branch: Branch, nodes: dict[int, Node]) -> int:
         start = next((i for i, hashes in enumerate(self.hashes) if not nodes.keys().isdisjoint(hashes)), 0)
@@ -145,10 +151,17 @@ class StoredHistory:
         self._after = after
 
     def news(self, transcript: Transcript) -> News:
-        head = transcript.nodes.get(self._after) if self._after else transcript.head
-        return News(head, () if self._retries(transcript, head) else self._items)
+        after = transcript.nodes.get(self._after or "")
+        if after is None:
+            return self._unsaid(transcript)
+        parent, items = after if after.type == "message" else transcript.parent(after), self._items
+        for hashes in chain_after(transcript, parent, items):
+            if (retried := transcript.match(hashes[-1])) is None:
+                break
+            parent, items = retried, items[1:]
+        return News(parent, items)
 
-    async def lines(self, transcript: Transcript, branch: Branch) -> list[Line]:
+    async def lines(self, transcript: Transcript, branch: Branch, place: Place = None) -> list[Line]:
         stored = zip(branch.messages, await transcript.read(branch.messages, MessageEntry), strict=True)
         lines: list[Line] = []
         for (dialect, _), group in groupby(stored, lambda pair: self._group(pair[1])):
@@ -164,16 +177,33 @@ class StoredHistory:
                 )
         return lines
 
+    def place(self, lines_left: int) -> Place:
+        return None
+
+    def holds(self, place: Place) -> bool:
+        return place is None
+
     def _group(self, entry: MessageEntry) -> tuple[Dialect, str]:
         """Another dialect's messages are converted a step at a time."""
         return entry.dialect, "" if entry.dialect is self._dialect else entry.role
 
-    def _retries(self, transcript: Transcript, head: Node | None) -> bool:
-        """Whether these very messages are still waiting for their reply."""
-        if head is None or head.turn or not self._items:
-            return False
-        before = next(islice(transcript.lineage(head), len(self._items), None), None)
-        return chain_after(transcript, before, self._items)[-1][-1] == _hash(head)
+    def _unsaid(self, transcript: Transcript) -> News:
+        """A message that is still waiting for its reply is not added again."""
+        unanswered = takewhile(
+            lambda node: not (node.turn and node.lookups), transcript.lineage(transcript.head)
+        )
+        items, again = list(self._items), None
+        for node in islice(unanswered, _UNANSWERED_AT_MOST):
+            before = transcript.parent(node)
+            same = (
+                n
+                for n, item in enumerate(items)
+                if chain_after(transcript, before, [item])[0][-1] == _hash(node)
+            )
+            if (index := next(same, None)) is not None:
+                del items[index]
+                again = node
+        return News(transcript.head, items, again=again)
 
 
 async def converted(

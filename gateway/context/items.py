@@ -9,14 +9,15 @@ from gateway import clients
 from gateway.cache import Cache
 from gateway.context.tokens import Tokenizer
 from gateway.conversation.messages import Block, Message, Reasoning, Role
+from gateway.conversation.nesting import check_nesting
 from gateway.conversation.wire import Dialect, Request
 from gateway.dialects import codec_for
 from gateway.dialects.native import load
 from gateway.threads import offload
 
-_KNOWN_MESSAGES = 100_000
+_KNOWN_MESSAGES = 40_000
 _KNOWN_VALUES = 4096
-_DERIVED_BYTES = 32 * 2**20
+_DERIVED_BYTES = 16 * 2**20
 
 
 class Facts(Struct, gc=False):
@@ -61,6 +62,8 @@ class Reader:
         self._derived: Cache[Hashable, tuple[Item, ...]] = Cache(_DERIVED_BYTES)
 
     async def read(self, dialect: Dialect, natives: Sequence[Raw]) -> list[Item]:
+        if not natives:
+            return []
         keys = [(dialect, xxh3_128_intdigest(native)) for native in natives]
         facts = [self._facts.get(key) for key in keys]
         new = {key: native for key, native, known in zip(keys, natives, facts, strict=True) if not known}
@@ -82,11 +85,17 @@ class Reader:
             self._derived.put((key, dialect), items, 512 + sum(map(len, natives)))
         return items
 
+    async def said(self, dialect: Dialect, text: str) -> tuple[Item, ...]:
+        """The gateway's own text, in the user's role."""
+        messages = [Message.of("user", text)] if text else []
+        key = xxh3_128_intdigest(text.encode())
+        return await self.derive(key, dialect, len(text), lambda: codec_for(dialect).encode(messages))
+
     async def digest(self, native: Raw) -> bytes:
         """Of any JSON value, whatever its spacing and key order."""
         key = xxh3_128_intdigest(native)
         return self._digests.get(key) or self._digests.put(
-            key, await offload(len(native), lambda: _digest(load(native)))
+            key, await offload(len(native), lambda: _checked_digest(native))
         )
 
     async def count(self, items: Sequence[Item]) -> int:
@@ -95,7 +104,8 @@ class Reader:
                 item.facts.tokens = self.tokenizer.message(item.decode())
 
         uncounted = [item for item in items if item.facts.tokens < 0]
-        await offload(sum(len(item.native) for item in uncounted), fill)
+        if uncounted:
+            await offload(sum(len(item.native) for item in uncounted), fill)
         return sum(item.facts.tokens for item in items)
 
     async def tools(self, request: Request) -> Tools:
@@ -118,6 +128,7 @@ def _loaded(tools: object) -> list[dict[str, object]]:
 
 
 def _facts(dialect: Dialect, native: Raw) -> Facts:
+    check_nesting(native)
     message = codec_for(dialect).decode(native)
     stable = clients.stable_system(message) if message.role == "system" else message
     return Facts(
@@ -144,6 +155,11 @@ def _standing_share(message: Message) -> float:
 
 def _mark(role: Role, block: Block) -> bytes:
     return _digest((role, type(block).__name__, block))
+
+
+def _checked_digest(native: Raw) -> bytes:
+    check_nesting(native)
+    return _digest(load(native))
 
 
 def _digest(value: object) -> bytes:

@@ -26,6 +26,7 @@ async def paired(reader: Reader, dialect: Dialect, lines: Sequence[Line]) -> lis
         turn = list(group)
         if by_assistant:
             waiting = [call for line in turn for call in line.item.facts.calls]
+            called = called if dialect is Dialect.RESPONSES else set()
             called.update(waiting)
             if dialect is Dialect.CHAT and any(line.item.facts.calls for line in turn[:-1]):
                 turn = await _merged(reader, dialect, turn)

@@ -4,7 +4,6 @@ Everything that the gateway adds or removes is read from the transcript, so betw
 extends the one before, also across a restart.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -17,11 +16,8 @@ from gateway.context.exchange import Exchange
 from gateway.context.history import Line, converted
 from gateway.context.items import Item, Reader
 from gateway.context.limits import Limits
-from gateway.context.pairing import paired
-from gateway.context.stubs import signposted, stubbed
-from gateway.conversation.messages import Block, Message, Reasoning
+from gateway.context.shaping import Rules, Shaper
 from gateway.conversation.wire import Dialect, Request
-from gateway.dialects import codec_for
 from gateway.providers import Target
 from gateway.transcripts.entries import CutEntry, InjectionEntry, PruneEntry, Stub
 from gateway.transcripts.transcript import Branch, Transcript
@@ -68,143 +64,73 @@ class View(Struct, frozen=True):
         return list(lines)[::-1]
 
 
-class _Edit(Struct, frozen=True):
-    """How one message differs in the view."""
-
-    stubs: tuple[Stub, ...] = ()
-    unbind: bool = False
-    unseal: bool = False
-    signpost: bool = False
-
-    def apply(self, item: Item) -> Raw | None:
-        codec = codec_for(item.dialect)
-        native = codec.unseal(item.native) if self.unseal else item.native
-        return None if native is None else codec.edit(native, self._change)
-
-    def _change(self, block: Block) -> Block | None:
-        if self.unbind and isinstance(block, Reasoning) and block.bound:
-            return None
-        return stubbed(signposted(block) if self.signpost else block, self.stubs)
-
-
-_UNCHANGED = _Edit()
-
-
 class Viewer:
     def __init__(self, reader: Reader, calibration: Calibration, trigger_ratio: float) -> None:
         self._reader = reader
+        self._shaper = Shaper(reader)
         self._calibration = calibration
         self._trigger_ratio = trigger_ratio
 
     async def view(self, exchange: Exchange, target: Target, anchor: Anchor | None = None) -> View:
         """`anchor` overrides the usage of the last reply, when the provider has since told us better."""
-        transcript, request = exchange.transcript, exchange.request
+        transcript, request, reader = exchange.transcript, exchange.request, self._reader
         branch = transcript.branch(exchange.leaf)
         cut = await transcript.get(branch.cut, CutEntry)
-        lines = await exchange.history.lines(transcript, branch)
-        tools = await self._reader.tools(request)
+        tools = await reader.tools(request)
         opening = xxh3_64_hexdigest(
             b"".join([tools.digest, *(item.facts.meaning for item in exchange.system)])
         )
-        prunes = await transcript.read(branch.prunes, PruneEntry)
-        stubs = [stub for prune in prunes for stub in prune.stubs]
-        lines = await self._edited(
-            lines, stubs, _horizons(transcript, branch, prunes, target, opening), bool(cut)
-        )
-        lines = await paired(self._reader, request.dialect, lines)
-        lines = await self._injected(transcript, branch, lines)
-        standing, pack = await self._head(transcript, cut, request.dialect) if cut else ((), ())
-        items = [*standing, *pack, *(line.item for line in lines)]
+        rules = await _rules(exchange, branch, target, opening)
+        shaped = await self._shaper.shape(exchange, branch, rules)
+        standing = await self._standing(transcript, cut, request.dialect) if cut else []
+        head = [*standing, *await reader.said(request.dialect, cut.summary)] if cut else []
 
-        fixed = await self._reader.count(exchange.system) + tools.tokens
-        counted = fixed + await self._reader.count(items)
+        fixed = await reader.count(exchange.system) + tools.tokens
+        counted = fixed + await reader.count(head) + shaped.tokens
         anchor = anchor or _anchor(branch, target)
         tokens = self._calibration.estimate(target.model, counted, anchor)
-        preamble = fixed + await self._reader.count(standing) + (0 if cut else _opening(lines))
+        preamble = fixed + (await reader.count(standing) if cut else _opening(shaped.lines))
         preamble = round(preamble * bounded(tokens / max(counted, 1)))
         limits = Limits.of(target, preamble, self._trigger_ratio, exchange.trigger_cap)
-        request = replace(request, system=_natives(exchange.system), history=_natives(items))
+        request = replace(request, system=_natives(exchange.system), history=_natives(head) + shaped.natives)
         return View(
-            request, target, branch, cut, lines, stubs, fixed, counted, tokens, limits, anchor, opening
+            request,
+            target,
+            branch,
+            cut,
+            shaped.lines,
+            rules.stubs,
+            fixed,
+            counted,
+            tokens,
+            limits,
+            anchor,
+            opening,
         )
 
-    async def _head(
-        self, transcript: Transcript, cut: CutEntry, dialect: Dialect
-    ) -> tuple[Sequence[Item], Sequence[Item]]:
+    async def _standing(self, transcript: Transcript, cut: CutEntry, dialect: Dialect) -> list[Item]:
         standing: list[Item] = []
         for number, part in enumerate(cut.standing):
             key = (transcript.id, cut.id, number)
             standing += await converted(self._reader, key, [part.message], part.dialect, dialect)
-        return standing, await self._said((transcript.id, cut.id), dialect, cut.summary)
-
-    async def _edited(
-        self, lines: list[Line], stubs: Sequence[Stub], horizons: tuple[int, int], shortened: bool
-    ) -> list[Line]:
-        if not stubs and max(horizons) < 0:
-            return lines
-        unbound, unsealed = (_count_older(lines, position) for position in horizons)
-        by_entry = defaultdict(list)
-        for stub in stubs:
-            by_entry[stub.entry_id].append(stub)
-        edited: list[Line] = []
-        for index, line in enumerate(lines):
-            facts = line.item.facts
-            edit = _Edit(
-                stubs=tuple(stub for node in line.nodes for stub in by_entry.get(node.id, ())),
-                unbind=facts.bound and index < unbound,
-                unseal=facts.role == "assistant" and index < unsealed,
-                signpost=facts.pointer and shortened,
-            )
-            shortened = shortened or bool(edit.stubs)
-            edited += [line] if edit == _UNCHANGED else await self._applied(edit, line)
-        return edited
-
-    async def _applied(self, edit: _Edit, line: Line) -> list[Line]:
-        item = line.item
-        key = (edit, item.facts.digest)
-        items = await self._reader.derive(key, item.dialect, len(item.native), lambda: [edit.apply(item)])
-        return [Line(item, line.nodes) for item in items]
-
-    async def _injected(self, transcript: Transcript, branch: Branch, lines: list[Line]) -> list[Line]:
-        notes = await transcript.read(branch.injections, InjectionEntry)
-        if not notes:
-            return lines
-        places = {node.id: index for index, line in enumerate(lines) for node in line.nodes}
-        placed = [(places[note.parent_id], note) for note in notes if note.parent_id in places]
-        injected = list(lines)
-        for index, note in sorted(placed, key=lambda pair: pair[0])[::-1]:
-            while index + 1 < len(lines) and lines[index + 1].item.facts.results:
-                index += 1
-            items = await self._said((transcript.id, note.id), lines[index].item.dialect, note.text)
-            injected[index + 1 : index + 1] = map(Line, items)
-        return injected
-
-    async def _said(self, key: tuple[str, str], dialect: Dialect, text: str) -> Sequence[Item]:
-        return await self._reader.derive(
-            key,
-            dialect,
-            len(text),
-            lambda: codec_for(dialect).encode([Message.of("user", text)] if text else []),
-        )
+        return standing
 
 
-def _horizons(
-    transcript: Transcript, branch: Branch, prunes: Sequence[PruneEntry], target: Target, preamble: str
-) -> tuple[int, int]:
-    """The positions up to which prefix-bound reasoning, and all sealed reasoning, are out of the view."""
+async def _rules(exchange: Exchange, branch: Branch, target: Target, preamble: str) -> Rules:
+    transcript = exchange.transcript
+    prunes = await transcript.read(branch.prunes, PruneEntry) if branch.notes else []
+    injections = await transcript.read(branch.injections, InjectionEntry) if branch.notes else []
     rewrites = [transcript.nodes[prune.id] for prune in prunes if prune.drops == "bound"]
     resets = [transcript.nodes[prune.id] for prune in prunes if prune.drops == "sealed"]
-    rewrites += (node for node in branch.messages if node.turn and node.turn.preamble != preamble)
-    foreign = [node for node in branch.messages if node.turn and node.turn.provider != target.provider]
-    return (
-        max((node.position for node in (*rewrites, branch.cut) if node), default=-1),
-        max((node.position for node in (*resets, *foreign)), default=-1),
+    rewrites += (node for (_, made_under), node in branch.authors.items() if made_under != preamble)
+    resets += (node for (provider, _), node in branch.authors.items() if provider != target.provider)
+    return Rules(
+        exchange.request.dialect,
+        [stub for prune in prunes for stub in prune.stubs],
+        injections,
+        unbound=max((node.position for node in (*rewrites, branch.cut) if node), default=-1),
+        unsealed=max((node.position for node in resets), default=-1),
     )
-
-
-def _count_older(lines: Sequence[Line], position: int) -> int:
-    older = (i + 1 for i, line in enumerate(lines) if line.nodes and line.nodes[0].position <= position)
-    return max(older, default=0)
 
 
 def _anchor(branch: Branch, target: Target) -> Anchor | None:

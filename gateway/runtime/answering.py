@@ -13,6 +13,7 @@ from gateway.context.view import View
 from gateway.conversation.errors import Fault, GatewayError
 from gateway.providers import Outcome, Providers, Target
 from gateway.runtime.fitting import Fitter
+from gateway.runtime.jobs import harmless
 from gateway.runtime.runs import Run
 from gateway.transcripts.entries import PruneEntry
 from gateway.transcripts.store import Node
@@ -57,8 +58,9 @@ class Answerer:
             view = await self.fitter.fit(
                 exchange, known.target, known.anchor, "overflow" if overflows else "full"
             )
-            if await self.reciter.recite(exchange.transcript, view, new):
-                view = await self.fitter.viewer.view(exchange, known.target, known.anchor)
+            with harmless(exchange.transcript):
+                if await self.reciter.recite(exchange.transcript, view, new):
+                    view = await self.fitter.viewer.view(exchange, known.target, known.anchor)
             try:
                 outcome = await send(view)
             except GatewayError as error:

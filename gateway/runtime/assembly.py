@@ -9,9 +9,9 @@ from gateway.context.calibration import Calibration
 from gateway.context.compaction import Compactor
 from gateway.context.cut import Planner
 from gateway.context.handover import Handover
-from gateway.context.items import Reader
 from gateway.context.pack import Packer
 from gateway.context.recitation import Reciter
+from gateway.context.sent import HistoryReader
 from gateway.context.tokens import Tokenizer
 from gateway.context.view import Viewer
 from gateway.memory import BACKENDS, BackendFactory, Memory
@@ -98,7 +98,7 @@ def _assemble(
     additions: Additions,
 ) -> Runtime:
     compaction, gateway = settings.compaction, settings.gateway
-    reader, calibration, lanes = Reader(tokenizer), Calibration(), Lanes(gateway, library.store.peers)
+    reader, calibration, lanes = HistoryReader(tokenizer), Calibration(), Lanes(gateway, library.store.peers)
     packer = Packer(compaction.policy, tokenizer.count, settings.secrets)
     viewer = Viewer(reader, calibration, compaction.trigger_ratio)
     planner = Planner(tokenizer, compaction.keep_recent_tokens, packer.budget)

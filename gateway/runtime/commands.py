@@ -61,14 +61,20 @@ class Commands:
                 source = await self.sessions.handover.find(route.owner, name, project, besides=route.key)
                 transcript = await self._rotate(transcript, source)
                 text = f"Going on from session {source.header.session_key}. What next?"
-            case "status":
-                text = _status(transcript, await self._view(route, inbound, transcript))
             case "compact":
                 text = await self._compact(transcript, await self._view(route, inbound, transcript))
             case _:
                 text = "Stopped." if command.stopped else "Nothing was running."
         run.session_id = transcript.id
-        return Outcome(codec_for(inbound.request.dialect).say(text, inbound.request.model), (), {})
+        return _said(text, inbound)
+
+    async def status(self, route: Route, inbound: Inbound, run: Run) -> Outcome:
+        """It changes nothing, so it need not wait for the lane."""
+        transcript = await self.sessions.find(route)
+        if transcript is None:
+            return _said(f"Session {route.key} has no turns yet.", inbound)
+        run.session_id = transcript.id
+        return _said(_status(transcript, await self._view(route, inbound, transcript)), inbound)
 
     async def _rotate(self, old: Transcript, resumes: Transcript | None = None) -> Transcript:
         """The flush is waited for, so that the new conversation can recall it."""
@@ -97,6 +103,10 @@ class Commands:
         if entry is None:
             return "There is nothing to compact yet."
         return f"Compacted from {entry.tokens_before:,} to {entry.tokens_after:,} tokens."
+
+
+def _said(text: str, inbound: Inbound) -> Outcome:
+    return Outcome(codec_for(inbound.request.dialect).say(text, inbound.request.model), (), {})
 
 
 def _status(transcript: Transcript, view: View) -> str:

@@ -58,7 +58,8 @@ class Runtime:
         inbound = await Inbound.read(self.sessions.reader, owner, headers, request)
         route = await self.router.route(inbound)
         if command := command_in(route, inbound):
-            self.runs.forget(route.lane)
+            if command.name in ("new", "resume"):
+                self.runs.forget(route.lane)
             if command.name == "stop":
                 command = replace(command, stopped=await self.stop(route.lane))
             return self._start(route, inbound, command=command)
@@ -134,6 +135,8 @@ class Runtime:
 
     async def _run(self, route: Route, batch: Batch, claim: Claim | None, command: Command | None) -> Outcome:
         run = batch.run
+        if command and command.name == "status":
+            return await self.commands.status(route, batch.inbound, run)
         async with self.lanes.lane(route.lane):
             inbound = await batch.whole()
             run.figures.queued = time.monotonic() - run.figures.began

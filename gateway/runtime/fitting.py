@@ -17,6 +17,7 @@ from gateway.context.view import View, Viewer
 from gateway.conversation.errors import Fault, GatewayError
 from gateway.providers import Target
 from gateway.runtime.housekeeping import Housekeeper
+from gateway.runtime.jobs import harmless
 from gateway.settings.schema import CompactionSettings
 from gateway.transcripts.entries import Drops, PruneEntry, Reason
 
@@ -42,17 +43,24 @@ class Fitter:
         if not self.settings.enabled:
             return view
         self._check_preamble(exchange, view)
-        if await self._prune_after_silence(exchange, view):
-            view = await look()
-        if not view.fits and await self._prune_unseen(exchange, view):
-            view = await look()
-        deadline = asyncio.get_running_loop().time() + self.settings.max_wait_ms / 1000
-        for _ in range(_CUTS_PER_TURN):
-            if view.fits or not await self.housekeeper.cut_now(exchange.transcript, view, reason, deadline):
-                break
-            view = await look()
-        if not view.fits and await self._prune_rest(exchange, view):
-            view = await look()
+        with harmless(exchange.transcript):
+            if await self._prune_after_silence(exchange, view):
+                view = await look()
+            if not view.fits and await self._prune_unseen(exchange, view):
+                view = await look()
+            deadline = asyncio.get_running_loop().time() + self.settings.max_wait_ms / 1000
+            for _ in range(_CUTS_PER_TURN):
+                if view.fits or not await self.housekeeper.cut_now(
+                    exchange.transcript, view, reason, deadline
+                ):
+                    break
+                view = await look()
+            if not view.fits and await self._squeeze_to(view.limits.trigger, exchange, view, talk=False):
+                view = await look()
+            if _is_hopeless(exchange, view) and await self._squeeze_to(
+                view.limits.ceiling, exchange, view, talk=True
+            ):
+                view = await look()
         return view
 
     def _check_preamble(self, exchange: Exchange, view: View) -> None:
@@ -90,17 +98,24 @@ class Fitter:
             return False
         return await self._squeeze(exchange, unseen, room, "nothing", talk=False)
 
-    async def _prune_rest(self, exchange: Exchange, view: View) -> bool:
-        """A plain call that is too long all by itself is the caller's to shorten."""
-        excess = (view.tokens - view.limits.trigger) / view.scale
-        talk = exchange.transcript.header.named or view.cut is not None
-        return await self._squeeze(exchange, view.lines, int(weight(view.lines) - excess), "bound", talk=talk)
+    async def _squeeze_to(self, tokens: int, exchange: Exchange, view: View, *, talk: bool) -> bool:
+        room = int(weight(view.lines) - (view.tokens - tokens) / view.scale)
+        return await self._squeeze(exchange, view.lines, room, "bound", talk=talk)
 
     async def _squeeze(
         self, exchange: Exchange, lines: Sequence[Line], room: int, drops: Drops, *, talk: bool
     ) -> bool:
         chosen = await asyncio.to_thread(pruning.squeezed, lines, self.tokenizer, room, talk=talk)
         return await _record(exchange, chosen, drops)
+
+
+def _is_hopeless(exchange: Exchange, view: View) -> bool:
+    """Whether the user's own text leaves no room for a reply. A plain call's is the caller's to shorten."""
+    limits = view.limits
+    return (
+        exchange.transcript.header.named
+        and view.tokens > limits.window - (limits.window - limits.ceiling) // 4
+    )
 
 
 async def _record(exchange: Exchange, chosen: pruning.Pruning, drops: Drops) -> bool:

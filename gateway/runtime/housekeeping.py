@@ -41,7 +41,9 @@ class Housekeeper:
 
     def after_turn(self, transcript: Transcript, view: View, tokens: int) -> None:
         """`tokens` is the size of `view` with its reply."""
-        if self._settings.enabled and tokens > view.limits.trigger:
+        # A plain call may never be followed by another.
+        lasting = transcript.header.named or transcript.totals.turns > 1
+        if self._settings.enabled and lasting and tokens > view.limits.trigger:
             self._drafts.start(transcript, lambda: self._draft(transcript, view, tokens))
 
     async def land(self, transcript: Transcript) -> None:

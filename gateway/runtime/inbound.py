@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, json
 from xxhash import xxh3_128_hexdigest
 
-from gateway.context.items import Item, Reader
+from gateway.context.items import Item
+from gateway.context.sent import HistoryReader, Sent
 from gateway.conversation.wire import Request
 
 
@@ -21,15 +22,15 @@ class Inbound(Struct, frozen=True):
 
     @classmethod
     async def read(
-        cls, reader: Reader, owner: str, headers: Mapping[str, str], request: Request
+        cls, reader: HistoryReader, owner: str, headers: Mapping[str, str], request: Request
     ) -> "Inbound":
         """Raises `GatewayError` if a message has the wrong shape."""
-        items = await reader.read(request.dialect, (*request.system, *request.history))
+        system = await reader.read(request.dialect, request.system)
+        items = await reader.follow(request.dialect, request.history)
         fields = {name: value for name, value in request.fields.items() if name != "stream_options"}
         digests = {name: (await reader.digest(value)).hex() for name, value in fields.items()}
         options = json.encode([request.dialect, request.model, digests], order="sorted")
-        split = len(request.system)
-        return cls(owner, headers, request, items[:split], items[split:], options)
+        return cls(owner, headers, request, system, items, options)
 
     @property
     def has_tools(self) -> bool:
@@ -49,4 +50,4 @@ class Inbound(Struct, frozen=True):
 
     @property
     def fingerprint(self) -> str:
-        return xxh3_128_hexdigest(b"".join([self.setting, *(item.facts.digest for item in self.items)]))
+        return xxh3_128_hexdigest(self.setting, Sent.of(self.items).trail.digests[-1])

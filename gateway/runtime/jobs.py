@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 from gateway.conversation.errors import GatewayError
 from gateway.transcripts.transcript import Transcript
@@ -42,6 +43,15 @@ class Jobs:
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+
+@contextmanager
+def harmless(transcript: Transcript) -> Iterator[None]:
+    """For housekeeping inside a turn, which goes on without it."""
+    try:
+        yield
+    except Exception as error:
+        report(transcript, error)
 
 
 def report(transcript: Transcript, error: Exception) -> None:

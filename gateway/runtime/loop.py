@@ -14,6 +14,7 @@ from gateway.dialects import codec_for
 from gateway.dialects.quirks import Quirks
 from gateway.providers import Outcome
 from gateway.runtime.inbound import Inbound
+from gateway.runtime.jobs import harmless
 from gateway.runtime.narration import Narrator
 from gateway.runtime.routing import Route
 from gateway.runtime.steps import Steps, Task
@@ -60,7 +61,8 @@ class ToolLoop:
                 return outcome
             await self._steps.record(task, answered, None)
             new = await self._use_tools(task.exchange, calls, cut_off=reply.stop == "length")
-            await self._steps.housekeeper.land(task.exchange.transcript)
+            with harmless(task.exchange.transcript):
+                await self._steps.housekeeper.land(task.exchange.transcript)
             rounds += 1
 
     def _limit(self, rounds: int, deadline: float) -> str | None:

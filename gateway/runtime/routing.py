@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gateway import clients
 from gateway.context.exchange import history_lookup, response_lookup
-from gateway.context.history import chain
+from gateway.context.sent import Sent
 from gateway.conversation.errors import Fault, GatewayError
 from gateway.conversation.wire import Dialect, Request
 from gateway.runtime.inbound import Inbound
@@ -51,7 +51,9 @@ class Router:
         if after and key in (None, after.session_key):
             return Route(owner, after.session_key, client_held=False, named=key is not None, after=after)
         if key := key or self._shared_key(inbound):
-            return Route(owner, key, any(item.facts.role == "assistant" for item in inbound.items))
+            # A final assistant message is a prefill, and no sign of a history.
+            earlier = islice(inbound.items, max(len(inbound.items) - 1, 0))
+            return Route(owner, key, any(item.facts.role == "assistant" for item in earlier))
         known = await self._producer(inbound)
         return Route(owner, known or f"api:{secrets.token_hex(8)}", client_held=True, named=False)
 
@@ -79,9 +81,12 @@ class Router:
 
     async def _producer(self, inbound: Inbound) -> str | None:
         """The session that gave one of the replies in this history, under the same system prompt."""
-        newest_first = zip(reversed(inbound.items), reversed(chain(inbound.items)), strict=True)
-        replies = (hashes[-1] for item, hashes in newest_first if item.facts.role == "assistant")
-        lookups = [history_lookup(inbound.system, each) for each in islice(replies, _REPLIES_TRIED)]
+        trail = Sent.of(inbound.items).trail
+        newest_first = (n for n in reversed(range(len(trail.facts))) if trail.facts[n].role == "assistant")
+        replies = list(islice(newest_first, _REPLIES_TRIED))
+        # Some clients alter each reply. Theirs are known by the request that it answered.
+        places = [*replies, *(n - 1 for n in replies[:1] if n)]
+        lookups = [history_lookup(inbound.system, trail.hashes[n][-1]) for n in places]
         hit = await self._store.find(inbound.owner, lookups) if lookups else None
         return hit.session_key if hit else None
 

@@ -14,7 +14,8 @@ from gateway import clients
 from gateway.context.exchange import Exchange
 from gateway.context.handover import Handover
 from gateway.context.history import ClientHistory, History, StoredHistory
-from gateway.context.items import Item, Reader
+from gateway.context.items import Item
+from gateway.context.sent import HistoryReader
 from gateway.dialects.native import load_message, raw
 from gateway.dialects.responses.content import INSTRUCTIONS
 from gateway.runtime.flushing import Flusher
@@ -28,7 +29,7 @@ from gateway.transcripts.transcript import Transcript
 @dataclass(frozen=True)
 class Sessions:
     library: Library
-    reader: Reader
+    reader: HistoryReader
     flusher: Flusher
     handover: Handover
     rotate_daily: bool
@@ -81,7 +82,10 @@ class Sessions:
 
     async def _system(self, route: Route, inbound: Inbound, transcript: Transcript) -> Sequence[Item]:
         """A system prompt holds until the next one. By `previous_response_id`, messages add up instead."""
-        stored = await transcript.get(transcript.preamble, PreambleEntry)
+        after = transcript.nodes.get(route.after.entry_id) if route.after else None
+        stored = await transcript.get(
+            transcript.preamble_at(after) if after else transcript.preamble, PreambleEntry
+        )
         if stored is None or (inbound.system and not route.after):
             return inbound.system
         dialect = inbound.request.dialect

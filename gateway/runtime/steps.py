@@ -82,7 +82,7 @@ class Steps:
             view.preamble,
         )
         messages = await exchange.reply_entries(self.reader, reply, turn, shown)
-        entries: list[Entry] = [*messages]
+        entries: list[Entry] = [exchange.empty_reply(shown)] if shown and not messages else [*messages]
         if task.claim and shown:
             entries.append(
                 task.claim.receipt(exchange.transcript, messages[-1] if messages else exchange.leaf, shown)

@@ -9,6 +9,7 @@ from gateway.providers import Outcome
 from gateway.runtime import client_compaction
 from gateway.runtime.hooking import Hooking, inject
 from gateway.runtime.inbound import Inbound
+from gateway.runtime.jobs import harmless
 from gateway.runtime.legacy import Legacy
 from gateway.runtime.loop import ToolLoop
 from gateway.runtime.receipts import Claim
@@ -52,9 +53,11 @@ class Turns:
         transcript, head = exchange.transcript, exchange.transcript.head
         new = await exchange.record_request(news)
         if self.compacts and route.client_held and head and any(item.facts.summary for item in news.items):
-            await self.legacy.outlive_summary(exchange, head, new[0])
+            with harmless(transcript):
+                await self.legacy.outlive_summary(exchange, head, new[0])
         if not transcript.totals.turns and transcript.header.resumed:
             await self.legacy.resume(exchange)
         if not transcript.totals.turns and route.named and (route.identity or not route.client_held):
-            await self.legacy.recall(exchange, new)
+            with harmless(transcript):
+                await self.legacy.recall(exchange, new)
         return () if route.identity and route.identity.compacting else new

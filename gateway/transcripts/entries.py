@@ -179,6 +179,7 @@ class ErrorEntry(BaseEntry, frozen=True, tag="error"):
     fault: Fault
     error: str
     withdrawn: bool = False
+    lookups: tuple[str, ...] = ()
 
 
 class ReceiptEntry(BaseEntry, frozen=True, tag="receipt"):

@@ -64,7 +64,7 @@ class FileStore:
             try:
                 self._index.extend(header, nodes)
             except sqlite3.Error as error:
-                log.warning("The session index is behind until the next start: %s", error)
+                log.warning("The session index is behind: %s", error)
             return nodes
 
         return await self._write(header, write)

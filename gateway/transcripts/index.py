@@ -2,8 +2,9 @@
 
 import sqlite3
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from msgspec import json
@@ -12,6 +13,8 @@ from msgspec.structs import asdict
 from gateway.transcripts.entries import Header
 from gateway.transcripts.store import Hit, Node, Page, Query, Summary, Totals
 
+_BATCH = 512
+_BACKLOG = 20_000
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -37,6 +40,7 @@ class Index:
     def __init__(self, path: Path) -> None:
         path.touch(mode=0o600)
         self._lock = threading.Lock()
+        self._appends: deque[tuple[Header, Sequence[Node]]] = deque(maxlen=_BACKLOG)
         self._db = sqlite3.connect(path, check_same_thread=False)
         try:
             self._db.executescript(_SCHEMA)
@@ -47,8 +51,8 @@ class Index:
             raise
 
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        with self._lock, closing(self._db), suppress(sqlite3.Error):
+            self._take_appends()
 
     def put(self, header: Header, nodes: Sequence[Node], size: int) -> None:
         """Index a whole transcript."""
@@ -62,16 +66,14 @@ class Index:
             _add_lookups(db, header, nodes)
 
     def extend(self, header: Header, nodes: Sequence[Node]) -> None:
-        """Index an append. After a missed one the size stays behind, so the next start rereads the file."""
-        added = sum(node.size for node in nodes)
-        with self._transaction() as db:
-            for (stored,) in db.execute("SELECT totals FROM sessions WHERE id = ?", (header.id,)).fetchall():
-                totals = json.decode(stored, type=Totals).after(nodes)
-                db.execute(
-                    "UPDATE sessions SET size = size + ?, updated = ?, totals = ? WHERE id = ?",
-                    (added, totals.updated, json.encode(totals), header.id),
-                )
-            _add_lookups(db, header, nodes)
+        """Index an append, with the next batch or before the next question.
+
+        If that never comes the size stays behind, so the next start rereads the file.
+        """
+        self._appends.append((header, nodes))
+        if len(self._appends) >= _BATCH:
+            with self._transaction():
+                pass
 
     def remove(self, session_id: str) -> None:
         with self._transaction() as db:
@@ -98,9 +100,7 @@ class Index:
         return json.decode(row[0], type=Header) if row else None
 
     def current(self, owner: str, key: str) -> str | None:
-        query = (
-            "SELECT id FROM sessions WHERE owner = ? AND key = ? ORDER BY generation DESC, id DESC LIMIT 1"
-        )
+        query = "SELECT id FROM sessions WHERE owner = ? AND key = ? ORDER BY generation DESC, updated DESC"
         with self._transaction() as db:
             row = db.execute(query, (owner, key)).fetchone()
         return row[0] if row else None
@@ -125,8 +125,34 @@ class Index:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._db:
-            yield self._db
+        with self._lock:
+            self._take_appends()
+            with self._db:
+                yield self._db
+
+    def _take_appends(self) -> None:
+        """On a full disk they are kept for the next try, up to a limit."""
+        appends = [self._appends.popleft() for _ in range(len(self._appends))]
+        sessions: dict[Header, list[Node]] = {}
+        for header, nodes in appends:
+            sessions.setdefault(header, []).extend(nodes)
+        try:
+            with self._db:
+                for header, added in sessions.items():
+                    _extend(self._db, header, added)
+        except sqlite3.Error:
+            self._appends.extendleft(reversed(appends))
+            raise
+
+
+def _extend(db: sqlite3.Connection, header: Header, nodes: Sequence[Node]) -> None:
+    for (stored,) in db.execute("SELECT totals FROM sessions WHERE id = ?", (header.id,)).fetchall():
+        totals = json.decode(stored, type=Totals).after(nodes)
+        db.execute(
+            "UPDATE sessions SET size = size + ?, updated = ?, totals = ? WHERE id = ?",
+            (sum(node.size for node in nodes), totals.updated, json.encode(totals), header.id),
+        )
+    _add_lookups(db, header, nodes)
 
 
 def _summary(header: bytes, totals: bytes) -> Summary:

@@ -1,19 +1,21 @@
 """All the sessions of a store, with the busy ones kept in memory."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import cast
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
 from gateway.cache import Cache
+from gateway.threads import uninterrupted
 from gateway.transcripts.entries import BaseEntry, Entry, Header
 from gateway.transcripts.store import Store
 from gateway.transcripts.transcript import Shelf, Transcript, Written
 
 _OUTLINE_NODES = 150_000
 _NODES_PER_OUTLINE = 20
-_BODY_BYTES = 48 * 2**20
+_BODY_BYTES = 16 * 2**20
 
 
 class Library:
@@ -46,6 +48,9 @@ class Library:
         return await self.open(session_id)
 
     async def create(self, header: Header, *entries: Entry) -> Transcript:
+        return await uninterrupted(self._create(header, entries))
+
+    async def _create(self, header: Header, entries: Sequence[Entry]) -> Transcript:
         self._current.pop((header.owner, header.session_key))
         nodes = await self.store.create(header, entries)
         transcript = Transcript(self._shelf, header, nodes)

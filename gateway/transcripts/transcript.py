@@ -1,8 +1,7 @@
 """One session's log as a tree. Only its outline is in memory; bodies are read when they are needed."""
 
-import asyncio
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
@@ -10,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.cache import Cache
+from gateway.threads import uninterrupted
 from gateway.transcripts.entries import BaseEntry, Entry, Header, now
 from gateway.transcripts.store import Node, Store, Tip, Totals
 
@@ -29,9 +29,11 @@ class Shelf(NamedTuple):
 class Branch(Struct, frozen=True):
     """The part of one history that is still in view: its messages from the last cut on, and their notes."""
 
-    cut: Node | None
-    messages: tuple[Node, ...]
-    notes: tuple[Node, ...]
+    cut: Node | None = None
+    messages: tuple[Node, ...] = ()
+    notes: tuple[Node, ...] = ()
+    authors: Mapping[tuple[str, str], Node] = {}
+    """The last reply from each provider under each preamble."""
 
     @property
     def injections(self) -> list[Node]:
@@ -55,14 +57,15 @@ class Branch(Struct, frozen=True):
 class Transcript:
     """`head` is the message from which a gateway-held conversation goes on.
 
-    `flushed` is the last message that a memory flush has read.
+    `flushed` is the last message that a memory flush has read. `refusals` counts the messages withdrawn
+    since the last reply.
     """
 
     def __init__(self, shelf: Shelf, header: Header, nodes: Sequence[Node]) -> None:
         self.header = header
         self.nodes: dict[str, Node] = {}
         self.head: Node | None = None
-        self.preamble: Node | None = None
+        self.refusals = 0
         self.flushed: str | None = None
         self.totals = Totals(header.timestamp)
         self._store, self._bodies, self._written = shelf
@@ -70,6 +73,8 @@ class Transcript:
         self._by_hash: dict[int, Node] = {}
         self._cuts: dict[str, Node] = {}
         self._notes: dict[str, list[Node]] = {}
+        self._preambles: list[tuple[int, Node | None]] = []
+        self._branch = Branch()
         self._heirs: dict[str, str] = {}
         self._add(nodes)
 
@@ -81,6 +86,15 @@ class Transcript:
     def lane(self) -> tuple[str, str]:
         return self.header.owner, self.header.session_key
 
+    @property
+    def preamble(self) -> Node | None:
+        return self._preambles[-1][1] if self._preambles else None
+
+    def preamble_at(self, node: Node | None) -> Node | None:
+        """The one in force when `node` was written."""
+        earlier = (each for since, each in reversed(self._preambles) if node and since < node.position)
+        return next(earlier, None)
+
     def stamp(self, parent: Node | BaseEntry | None) -> tuple[str, str | None, str]:
         """The id, parent id and timestamp that open a new entry."""
         while (entry_id := secrets.token_hex(4)) in self.nodes:
@@ -88,13 +102,7 @@ class Transcript:
         return entry_id, parent.id if parent else None, now()
 
     async def append(self, *entries: Entry, sync: bool = False) -> list[Node]:
-        """A write cannot be called back, so cancellation waits for it, and the outline never misses one."""
-        write = asyncio.ensure_future(self._write(entries, sync))
-        try:
-            return await asyncio.shield(write)
-        except asyncio.CancelledError:
-            await asyncio.gather(write, return_exceptions=True)
-            raise
+        return await uninterrupted(self._write(entries, sync))
 
     async def catch_up(self) -> bool:
         """Take in what other gateways have appended. False if the store no longer holds all of this."""
@@ -138,14 +146,23 @@ class Transcript:
 
     def branch(self, leaf: Node | None) -> Branch:
         """A cut serves every history that passes through its first kept message. The deepest one wins."""
-        cut, messages = None, []
+        known, messages = Branch(), []
         for node in self.lineage(leaf):
+            if self._branch.messages and node is self._branch.messages[-1]:
+                known = self._branch
+                break
             messages.append(node)
             if cut := self._cuts.get(node.id):
+                known = Branch(cut)
                 break
         messages.reverse()
-        notes = [note for node in messages for note in self._notes.get(node.id, ())]
-        return Branch(cut, tuple(messages), tuple(sorted(notes, key=lambda note: note.position)))
+        notes = [*known.notes, *(note for node in messages for note in self._notes.get(node.id, ()))]
+        notes.sort(key=lambda note: note.position)
+        authors = {(node.turn.provider, node.turn.preamble): node for node in messages if node.turn}
+        self._branch = Branch(
+            known.cut, known.messages + tuple(messages), tuple(notes), {**known.authors, **authors}
+        )
+        return self._branch
 
     async def _write(self, entries: Sequence[Entry], sync: bool) -> list[Node]:
         nodes = await self._store.append(self.header, entries, Tip(self._last, self.totals), sync=sync)
@@ -160,21 +177,27 @@ class Transcript:
         self._last = nodes[-1] if nodes else last
         self.totals = self.totals.after(nodes)
         for node in map(self._adopted, nodes):
-            if node.id in self.nodes:
+            if self.nodes.setdefault(node.id, node) is not node:
                 continue
-            self.nodes[node.id] = node
             if node.type == "message":
                 self.head = self._by_hash[int(node.hash or "0", 16)] = node
-            elif node.type == "preamble":
-                self.preamble = node
-            elif kept := node.first_kept_entry_id:
-                self._cuts[self._heirs.get(kept, kept)] = node
-            elif node.type in ("prune", "injection") and node.parent_id:
-                self._notes.setdefault(node.parent_id, []).append(node)
-            elif node.type == "memory_flush":
-                self.flushed = node.parent_id
-            elif node.withdrawn:
-                self.head = self.parent(node)
+                self.refusals = 0 if node.turn else self.refusals
+            else:
+                self._note(node)
+
+    def _note(self, node: Node) -> None:
+        self._branch = Branch()
+        if node.type == "preamble":
+            self._preambles.append((node.position, node))
+        elif kept := node.first_kept_entry_id:
+            self._cuts[self._heirs.get(kept, kept)] = node
+        elif node.type in ("prune", "injection") and node.parent_id:
+            self._notes.setdefault(node.parent_id, []).append(node)
+        elif node.type == "memory_flush":
+            self.flushed = node.parent_id
+        elif node.withdrawn:
+            self.head, self.refusals = self.parent(node), self.refusals + 1
+            self._preambles.append((node.position, self.preamble_at(self.head)))
 
     def _adopted(self, node: Node) -> Node:
         """A message whose parent's line is damaged takes that parent's place."""

@@ -170,3 +170,34 @@ async def test_the_clients_own_compaction_inherits_the_pack(start, provider):
     for wanted in (PROMPT, "src/file_39.py", "A summary that forgets the rule.", "Carry on."):
         assert wanted in provider.turns[-1].text
     assert provider.refusals == []
+
+
+async def test_a_paste_that_fills_the_window_is_sent_whole_and_causes_no_useless_cut(start, provider):
+    provider.script, paste = lambda received: "ok", filler(14_000)
+    async with start() as gw:
+        await gw.say([user("An example."), assistant("Its answer."), user(paste)])
+        await gw.say("hello", key="k")
+        await gw.say(paste, key="k")
+
+    assert provider.turns[0].tokens > 12_000
+    assert [len(turn.messages) for turn in provider.turns] == [3, 1, 3]
+    assert provider.turns[0].last_user_text == provider.turns[2].last_user_text == paste
+
+
+@pytest.mark.parametrize("dialect", TYPES)
+async def test_a_remembered_view_is_the_one_that_a_restart_builds(start, provider, dialect):
+    provider.script = reading(thinking="Hm.")
+    agent = Agent(PROMPT, dialect, headers=KEY)
+    settings = {"providers": {"default": {"type": TYPES[dialect]}}, "compaction": {"triggerRatio": 1}}
+    async with start(**settings, recite={"everySteps": 4}) as gw:
+        await agent.work(gw, 20)
+        await agent.step(gw, tokens=30_000)
+        await agent.work(gw, 9)
+        agent.history[-1] = user("Stop that.")
+        await agent.work(gw, 5)
+        await agent.post(gw)
+    async with start(**settings) as gw:
+        await agent.post(gw)
+
+    assert all(gw.entries(kind) for kind in ("compaction", "prune", "injection"))
+    assert provider.turns[-1].messages == provider.turns[-2].messages

@@ -133,7 +133,7 @@ async def test_a_steady_trickle_cannot_postpone_a_turn_for_ever(start, provider)
 
 
 async def test_commands_and_client_held_requests_never_wait_and_keep_their_order(start, provider):
-    async with start(gateway={"debounceMs": 600_000}) as gw:
+    async with start(gateway={"debounceMs": 600_000}, memory={"enabled": False}) as gw:
         first, _ = await _sent_in_order(gw, "one", "/new", gap=0.1)
         held = await gw.say([user("a"), {"role": "assistant", "content": "b"}, user("c")], key="k")
 

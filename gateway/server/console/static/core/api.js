@@ -68,7 +68,7 @@ export const post = (path, body) => call("POST", path, { body });
 export async function* eventsOf(response) {
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let piece; !(piece = await reader.read()).done; ) {
+  for (let piece; !(piece = await reader.read()).done;) {
     const lines = (rest + piece.value).split("\n");
     rest = lines.pop();
     for (const line of lines) if (/^data: ?\{/.test(line)) yield JSON.parse(line.slice(5));

@@ -18,14 +18,26 @@ export function chatPage({ signal, query, status }) {
 
 class Chat {
   constructor(key, status, signal) {
-    Object.assign(this, { key, status, rows: h("div"), pending: h("div"), about: h("div.row"), problem: h("div") });
+    Object.assign(this, {
+      key,
+      status,
+      rows: h("div"),
+      pending: h("div"),
+      about: h("div.row"),
+      problem: h("div"),
+    });
     this.history = region(signal, {
       // The transcript gets a turn's messages one by one, and would repeat what is pending.
       load: async () => (this.sending && this.loaded ? this.loaded : (this.loaded = await this.load())),
       show: (loaded) => this.show(loaded),
       when: (event) => event.sessionKey === key,
     });
-    this.log = h("div.card.flush.log", { role: "log", "aria-label": "Conversation" }, this.history.node, this.pending);
+    this.log = h(
+      "div.card.flush.log",
+      { role: "log", "aria-label": "Conversation" },
+      this.history.node,
+      this.pending,
+    );
     const header = h("header.spread", h("div.row", h("h1", "Chat"), keyForm(key)), this.about);
     this.node = h("div.chat", header, this.log, this.problem, this.composer());
     requestAnimationFrame(() => this.field.focus());
@@ -41,7 +53,13 @@ class Chat {
     this.field = h("textarea", { rows: 2, "aria-label": "Message", placeholder, onkeydown });
     this.sendButton = h("button.primary", "Send");
     this.stopButton = action("Stop", () => this.stop(), "button", { hidden: true });
-    return h("form.row.grow", { onsubmit: onSubmit(() => this.send()) }, this.field, this.sendButton, this.stopButton);
+    return h(
+      "form.row.grow",
+      { onsubmit: onSubmit(() => this.send()) },
+      this.field,
+      this.sendButton,
+      this.stopButton,
+    );
   }
 
   async find() {
@@ -56,10 +74,14 @@ class Chat {
   }
 
   show({ session, rows }) {
-    fill(this.about, session && [gauge(session), h("a", { href: link(["sessions", session.id]) }, "What the model gets")]);
+    fill(
+      this.about,
+      session && [gauge(session), h("a", { href: link(["sessions", session.id]) }, "What the model gets")],
+    );
     if (rows.length && rows.at(-1).id !== this.lastId) fill(this.pending);
     this.lastId = rows.at(-1)?.id;
-    if (!rows.length) return empty("No messages yet", "The gateway keeps this conversation, and compacts it as it grows.");
+    if (!rows.length)
+      return empty("No messages yet", "The gateway keeps this conversation, and compacts it as it grows.");
     this.following(() => sync(this.rows, rows, (row) => messageRow(row, blocksOf(row, session.id))));
     return this.rows;
   }
@@ -71,10 +93,15 @@ class Chat {
     this.setSending(true);
     this.field.value = "";
     fill(this.problem);
-    fill(this.pending, messageRow({ role: "user" }, h("p.text", text)), messageRow({ role: "assistant" }, reply));
+    fill(
+      this.pending,
+      messageRow({ role: "user" }, h("p.text", text)),
+      messageRow({ role: "assistant" }, reply),
+    );
     this.log.scrollTop = this.log.scrollHeight;
     try {
-      for await (const piece of answer(this.key, this.status.model, text)) this.following(() => reply.append(piece));
+      for await (const piece of answer(this.key, this.status.model, text))
+        this.following(() => reply.append(piece));
     } catch (error) {
       fill(this.pending);
       if (!this.stopped) fill(this.problem, failure(error));

@@ -13,7 +13,11 @@ export function connectPage({ signal, status }) {
     load: async () => (await request("GET", address(["console", "clients"], { url }))).json(),
     show: chooser,
   });
-  const arrival = region(signal, { load: () => get(["sessions"], { limit: 1 }), show: latest, when: () => true });
+  const arrival = region(signal, {
+    load: () => get(["sessions"], { limit: 1 }),
+    show: latest,
+    when: () => true,
+  });
   const model = `${status.model || "your provider"}, with a window of ${short(status.contextWindow)} tokens`;
   const node = h(
     "div.narrow.stack",
@@ -35,10 +39,15 @@ function chooser(recipes) {
   const choose = (chosen) => {
     const choice = (recipe) => {
       const onclick = () => keepingState(node, () => choose(recipe));
-      return h("button", { onclick, "data-key": recipe.title, "aria-pressed": `${recipe === chosen}` }, recipe.title);
+      return h(
+        "button",
+        { onclick, "data-key": recipe.title, "aria-pressed": `${recipe === chosen}` },
+        recipe.title,
+      );
     };
-    const advice = h("p.muted", `${chosen.advice} ${chosen.token} ${secret}.`);
-    return fill(node, h("div.segments", recipes.map(choice)), advice, snippet(chosen.settings));
+    const [advice, ...commands] = chosen.advice.split("\n");
+    const steps = [h("p.muted", advice), commands.map(snippet), snippet(chosen.settings)];
+    return fill(node, h("div.segments", recipes.map(choice)), steps, h("p", `${chosen.token} ${secret}.`));
   };
   return choose(recipes[0]);
 }
@@ -57,7 +66,10 @@ function snippet(text) {
 function latest({ sessions: [session] }) {
   if (!session) {
     const chat = h("a", { href: link(["chat"]) }, "try the chat");
-    return h("div.notice", h("p", h("span.pulse"), "Waiting for the first request. Set up a client, or ", chat, "."));
+    return h(
+      "div.notice",
+      h("p", h("span.pulse"), "Waiting for the first request. Set up a client, or ", chat, "."),
+    );
   }
   const name = h("a", { href: link(["sessions", session.id]) }, session.key);
   return h("div.notice.good", h("p", "The latest request came from ", name, `, ${ago(session.updatedAt)}.`));

@@ -32,7 +32,13 @@ const asTyped = (text) => text.replace(/\r\n?/g, "\n");
 
 class Sheet {
   constructor(query, saved) {
-    Object.assign(this, { query, saved, key: JSON.stringify(query), conflict: h("div"), state: h("span.muted") });
+    Object.assign(this, {
+      query,
+      saved,
+      key: JSON.stringify(query),
+      conflict: h("div"),
+      state: h("span.muted"),
+    });
     const save = () => attempt(this.button, () => this.save());
     const onkeydown = (event) => {
       if (event.key !== "s" || !(event.metaKey || event.ctrlKey)) return;
@@ -40,7 +46,13 @@ class Sheet {
       save();
     };
     const oninput = () => this.track();
-    this.field = h("textarea.sheet", { "aria-label": query.file, placeholder: PLACEHOLDER, spellcheck: "false", oninput, onkeydown });
+    this.field = h("textarea.sheet", {
+      "aria-label": query.file,
+      placeholder: PLACEHOLDER,
+      spellcheck: "false",
+      oninput,
+      onkeydown,
+    });
     this.button = h("button.primary", "Save");
     const bar = h("div.spread", h("h2", query.file), h("div.row", this.state, this.button));
     this.node = h("form.stack", { onsubmit: onSubmit(save) }, bar, this.conflict, this.field);
@@ -69,7 +81,10 @@ class Sheet {
   async save(base = this.base) {
     const text = this.field.value.replaceAll("\n", base.text.includes("\r\n") ? "\r\n" : "\n");
     try {
-      const stored = await call("PUT", ["memory", "file"], { query: this.query, body: { text, version: base.version } });
+      const stored = await call("PUT", ["memory", "file"], {
+        query: this.query,
+        body: { text, version: base.version },
+      });
       this.hold(stored, this.field.value);
     } catch (error) {
       if (error.status !== CONFLICT) throw error;
@@ -82,7 +97,9 @@ class Sheet {
 
   compare(theirs) {
     const known = new Set(asTyped(this.base.text).split("\n"));
-    const lines = asTyped(theirs.text).split("\n").map((line) => [known.has(line) ? line : h("mark", line), "\n"]);
+    const lines = asTyped(theirs.text)
+      .split("\n")
+      .map((line) => [known.has(line) ? line : h("mark", line), "\n"]);
     const discard = () => {
       fill(this.conflict);
       this.hold(theirs);
@@ -90,9 +107,17 @@ class Sheet {
     const notice = h(
       "div.notice.warn.stack",
       { role: "alert" },
-      h("p", h("b", "Not saved: the file changed while you edited it. "), "This is what it holds now. Copy what you need into your text below."),
+      h(
+        "p",
+        h("b", "Not saved: the file changed while you edited it. "),
+        "This is what it holds now. Copy what you need into your text below.",
+      ),
       h("pre", lines),
-      h("div.row", action("Replace it with my text", () => this.save(theirs)), action("Discard my text", discard)),
+      h(
+        "div.row",
+        action("Replace it with my text", () => this.save(theirs)),
+        action("Discard my text", discard),
+      ),
     );
     fill(this.conflict, notice);
   }

@@ -14,7 +14,10 @@ const TYPING_MS = 200;
 
 export function memoryPage({ signal, query, status }) {
   if (!status.memory) {
-    return { title: "Memory", node: empty("Memory is off", "To use it, set ", h("code", "memory.enabled"), " to true.") };
+    return {
+      title: "Memory",
+      node: empty("Memory is off", "To use it, set ", h("code", "memory.enabled"), " to true."),
+    };
   }
   const { owner, file = MAIN, line } = query;
   const files = region(signal, {
@@ -26,7 +29,10 @@ export function memoryPage({ signal, query, status }) {
   const open = (q) => {
     note(["memory"], { owner, file: query.file, q });
     const until = nextSignal();
-    fill(pane, q.trim() ? results(until, owner, q) : editor(until, { owner, file, line, saved: files.refresh }));
+    fill(
+      pane,
+      q.trim() ? results(until, owner, q) : editor(until, { owner, file, line, saved: files.refresh }),
+    );
   };
   let typing;
   const oninput = () => {
@@ -34,16 +40,30 @@ export function memoryPage({ signal, query, status }) {
     typing = setTimeout(() => signal.aborted || open(search.value), TYPING_MS);
   };
   const label = "Search notes and transcripts";
-  const search = h("input", { type: "search", value: query.q, placeholder: label, "aria-label": label, oninput });
+  const search = h("input", {
+    type: "search",
+    value: query.q,
+    placeholder: label,
+    "aria-label": label,
+    oninput,
+  });
   open(search.value);
-  const header = h("header.spread", h("h1", "Memory"), h("div.row", status.admin && ownerChoice(status, owner), search));
+  const header = h(
+    "header.spread",
+    h("h1", "Memory"),
+    h("div.row", status.admin && ownerChoice(status, owner), search),
+  );
   return { title: "Memory", node: h("div.stack", header, h("div.split", files.node, pane)) };
 }
 
 function fileList(found, owner, current) {
   const files = found.some(({ file }) => file === MAIN) ? found : [{ file: MAIN }, ...found];
   const entry = ({ file, modified }) => {
-    const label = h("span.spread", h("b", file.replace(/^memory\//, "")), h("span.muted", modified ? ago(modified) : "new"));
+    const label = h(
+      "span.spread",
+      h("b", file.replace(/^memory\//, "")),
+      h("span.muted", modified ? ago(modified) : "new"),
+    );
     return tab(link(["memory"], { owner, file }), label, file === current);
   };
   return h("nav.list", { "aria-label": "Files" }, files.map(entry));
@@ -55,7 +75,10 @@ function ownerChoice({ caller }, owner = caller) {
   const choice = h("select", { hidden: true, "aria-label": "Owner", onchange });
   const offer = ({ sessions }) => {
     const names = [...new Set([caller, owner, ...sessions.map((each) => each.owner)])];
-    fill(choice, names.map((name) => h("option", { value: name, selected: name === owner }, name))).hidden = names.length < 2;
+    fill(
+      choice,
+      names.map((name) => h("option", { value: name, selected: name === owner }, name)),
+    ).hidden = names.length < 2;
   };
   get(["sessions"], { limit: 500 }).then(offer, () => offer({ sessions: [] }));
   return choice;
@@ -64,7 +87,10 @@ function ownerChoice({ caller }, owner = caller) {
 function results(signal, owner, q) {
   const show = (hits) =>
     hits.length
-      ? h("ul.card.flush.hits", hits.map((hit) => result(hit, owner, q)))
+      ? h(
+          "ul.card.flush.hits",
+          hits.map((hit) => result(hit, owner, q)),
+        )
       : empty("Nothing found", "No note or transcript has these words.");
   return region(signal, { load: () => get(["memory", "search"], { owner, q, limit: HITS }), show }).node;
 }
@@ -72,8 +98,16 @@ function results(signal, owner, q) {
 function result(hit, owner, q) {
   const place =
     hit.source === "notes"
-      ? h("a", { href: link(["memory"], { owner, file: hit.file, line: hit.line }) }, `${hit.file}:${hit.line}`)
-      : h("a", { href: link(["sessions", hit.sessionId, "transcript"], { entry: hit.entryId }) }, `Transcript, ${hit.role}`);
+      ? h(
+          "a",
+          { href: link(["memory"], { owner, file: hit.file, line: hit.line }) },
+          `${hit.file}:${hit.line}`,
+        )
+      : h(
+          "a",
+          { href: link(["sessions", hit.sessionId, "transcript"], { entry: hit.entryId }) },
+          `Transcript, ${hit.role}`,
+        );
   const facts = [hit.heading, hit.project, hit.date].filter(Boolean).map((fact) => h("span", fact));
   return h("li", h("p.facts", place, facts), h("p.text", marked(hit.text, q)));
 }
@@ -81,5 +115,7 @@ function result(hit, owner, q) {
 function marked(text, q) {
   const words = q.match(/[\p{L}\p{N}_]{2,}/gu);
   if (!words) return text;
-  return text.split(new RegExp(`(${words.join("|")})`, "iu")).map((piece, at) => (at % 2 ? h("mark", piece) : piece));
+  return text
+    .split(new RegExp(`(${words.join("|")})`, "iu"))
+    .map((piece, at) => (at % 2 ? h("mark", piece) : piece));
 }

@@ -33,15 +33,22 @@ export function sessionsPage({ signal, query, status }) {
     "aria-label": "Search sessions",
     oninput: () => change({ q: search.value, offset: 0 }),
   });
-  return { title: "Sessions", node: h("div.stack", h("header.spread", h("h1", "Sessions"), search), list.node) };
+  return {
+    title: "Sessions",
+    node: h("div.stack", h("header.spread", h("h1", "Sessions"), search), list.node),
+  };
 }
 
 async function load({ q, offset, unfolded }) {
-  const [{ sessions, total }, lanes] = await Promise.all([get(["sessions"], { q, offset, limit: PAGE }), get(["lanes"])]);
+  const [{ sessions, total }, lanes] = await Promise.all([
+    get(["sessions"], { q, offset, limit: PAGE }),
+    get(["lanes"]),
+  ]);
   const replaced = new Set(sessions.map((each) => `${each.key} ${each.previousSessionId}`));
   const described = sessions.map((session) => {
     const earlier = replaced.has(`${session.key} ${session.id}`);
-    const lane = !earlier && lanes.find((each) => each.owner === session.owner && each.sessionKey === session.key);
+    const lane =
+      !earlier && lanes.find((each) => each.owner === session.owner && each.sessionKey === session.key);
     return { ...session, earlier, runs: lane?.runs ?? 0, active: ago(session.updatedAt) };
   });
   return { q, offset, total, shown: sessions.length, rows: nested(described, unfolded) };
@@ -49,7 +56,8 @@ async function load({ q, offset, unfolded }) {
 
 /** Rows in the order shown. A family stands where its newest member would. */
 function nested(sessions, unfolded) {
-  const parentOf = (child) => sessions.find((each) => each.owner === child.owner && each.key === child.parentKey);
+  const parentOf = (child) =>
+    sessions.find((each) => each.owner === child.owner && each.key === child.parentKey);
   const rootOf = (session) => (parentOf(session) ? rootOf(parentOf(session)) : session);
   const families = Map.groupBy(sessions, rootOf);
   return [...families].flatMap(([root, members]) => {
@@ -79,9 +87,14 @@ function sessionTable(status, unfold) {
 }
 
 function sessionRow(session, { caller }) {
-  const name = h("a", { href: link(["sessions", session.id]), "data-key": session.id }, session.childName ?? session.key);
+  const name = h(
+    "a",
+    { href: link(["sessions", session.id]), "data-key": session.id },
+    session.childName ?? session.key,
+  );
   const badges = [
-    session.runs && h("span.badge.good", session.runs > 1 ? `running, ${session.runs - 1} waiting` : "running"),
+    session.runs &&
+      h("span.badge.good", session.runs > 1 ? `running, ${session.runs - 1} waiting` : "running"),
     session.earlier && h("span.badge", "earlier"),
     session.owner !== caller && h("span.badge", session.owner),
   ];
@@ -98,7 +111,13 @@ function sessionRow(session, { caller }) {
 
 function moreRow({ id, hidden }, unfold) {
   const more = h("button.link", { onclick: () => unfold(id) }, `Show ${hidden} more`);
-  return h("tr.child", h("td", h("div.name", more)), h("td"), [1, 2, 3].map(() => h("td.wide")), h("td"));
+  return h(
+    "tr.child",
+    h("td", h("div.name", more)),
+    h("td"),
+    [1, 2, 3].map(() => h("td.wide")),
+    h("td"),
+  );
 }
 
 function pager({ offset, shown, total }, change) {
@@ -107,11 +126,25 @@ function pager({ offset, shown, total }, change) {
     h("button", { disabled, "data-key": label, onclick: () => change({ offset: Math.max(to, 0) }) }, label);
   return [
     h("span.muted", `${number(offset + 1)} to ${number(offset + shown)} of ${number(total)}`),
-    h("div.row", turn("Newer", offset - PAGE, !offset), turn("Older", offset + PAGE, offset + shown >= total)),
+    h(
+      "div.row",
+      turn("Newer", offset - PAGE, !offset),
+      turn("Older", offset + PAGE, offset + shown >= total),
+    ),
   ];
 }
 
 function nothing(q) {
-  if (q) return empty("No session matches", "This searches keys, ids and projects. ", h("a", { href: link(["memory"], { q }) }, "Search what was said"), " instead.");
-  return empty("No sessions yet", h("a", { href: link(["connect"]) }, "Connect a client"), ", and its sessions appear here.");
+  if (q)
+    return empty(
+      "No session matches",
+      "This searches keys, ids and projects. ",
+      h("a", { href: link(["memory"], { q }) }, "Search what was said"),
+      " instead.",
+    );
+  return empty(
+    "No sessions yet",
+    h("a", { href: link(["connect"]) }, "Connect a client"),
+    ", and its sessions appear here.",
+  );
 }

@@ -28,7 +28,12 @@ export function signIn(done) {
       "form.card.stack",
       { onsubmit: onSubmit(submit) },
       h("h1.row", logo(28), "Clawgate"),
-      h("p.muted", "Enter a token from ", h("code", "gateway.tokens"), ". If you set none, enter your provider's key."),
+      h(
+        "p.muted",
+        "Enter a token from ",
+        h("code", "gateway.tokens"),
+        ". If you set none, enter your provider's key.",
+      ),
       h("label.field", "Token", field),
       h("label.row", lasting, "Remember it on this device"),
       problem,

@@ -9,7 +9,11 @@ export const toasts = h("div.toasts", { role: "status" });
 /** Bad news stays until it is dismissed or replaced. */
 export function toast(text, bad = false) {
   const dismiss = () => node.remove();
-  const node = h(bad ? "p.toast.bad" : "p.toast", h("span", text), bad && h("button", { onclick: dismiss }, "Dismiss"));
+  const node = h(
+    bad ? "p.toast.bad" : "p.toast",
+    h("span", text),
+    bad && h("button", { onclick: dismiss }, "Dismiss"),
+  );
   fill(toasts, node);
   if (!bad) setTimeout(dismiss, TOAST_MS);
 }

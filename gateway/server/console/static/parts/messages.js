@@ -7,7 +7,7 @@ import { action } from "./feedback.js";
 
 const LONG_TEXT = { characters: 1200, lines: 14 };
 const GIST_CHARACTERS = 240;
-const TELLING_ARGUMENTS = ["command", "cmd", "file_path", "path", "pattern", "query", "url", "description"];
+const TELLING_ARGUMENT = /"(?:command|cmd|file_path|path|pattern|query|url)":\s*("(?:[^"\\]|\\.)*")/;
 
 /**
  * Moves each result into its call, and drops the messages that this leaves empty.
@@ -34,17 +34,22 @@ export function paired(messages) {
   });
 }
 
-export const messageRow = ({ role, label = role, aside }, ...content) =>
-  h("article.message", { "data-role": role }, h("div.who", label), h("div.said", content), h("div.aside", aside));
+export const messageRow = ({ role, aside }, ...content) =>
+  h(
+    "article.message",
+    { "data-role": role },
+    h("div.who", h("span", role)),
+    h("div.said", content),
+    h("div.aside", aside),
+  );
 
 /** `session` is the id from which to fetch what a page of entries left off. */
 export const blocksOf = (row, session) => row.blocks.map((block) => blockOf(block, session));
 
 function blockOf(block, session) {
-  const key = `${block.entry} ${block.place}`;
   switch (block.kind) {
     case "call":
-      return callFold(block, key, session);
+      return callFold(block, session);
     case "result":
       return textFold(block.failed ? "Failed result" : "Result", block, session);
     case "reasoning":
@@ -56,15 +61,17 @@ function blockOf(block, session) {
   }
 }
 
+const keyOf = ({ entry, place }) => `${entry} ${place}`;
+
 export function textFold(label, block, session) {
   const summary = [h("b", label), h("span.gist", block.text.slice(0, GIST_CHARACTERS))];
-  return fold("step", `${block.entry} ${block.place}`, summary, () => whole("pre", block, session));
+  return fold("step", keyOf(block), summary, () => whole("pre", block, session));
 }
 
-function callFold(call, key, session) {
+function callFold(call, session) {
   const { result } = call;
-  const summary = [h("b", call.name), h("code.gist", gist(call.text)), result && outcome(result)];
-  return fold("step", key, summary, () =>
+  const summary = [h("b", call.name), gist(call.text), result && outcome(result)];
+  return fold("step", keyOf(call), summary, () =>
     h(
       "div",
       h("h4", "Arguments"),
@@ -81,7 +88,8 @@ function outcome({ failed, text, omitted }) {
 
 function prose(block, session) {
   const node = whole("p.text", block, session);
-  if (block.text.length < LONG_TEXT.characters && block.text.split("\n").length < LONG_TEXT.lines) return node;
+  if (block.text.length < LONG_TEXT.characters && block.text.split("\n").length < LONG_TEXT.lines)
+    return node;
   const onclick = ({ target }) => {
     target.textContent = node.classList.toggle("clamped") ? "Show more" : "Show less";
   };
@@ -96,24 +104,24 @@ function whole(name, block, session, present = (text) => text) {
     fill(text, present(entry.blocks[block.place].text));
     fill(node, text);
   };
-  const rest = block.omitted && action(`Load ${count(block.omitted, "more character")}`, fetchRest, "button.link");
+  const rest =
+    block.omitted && action(`Load ${count(block.omitted, "more character")}`, fetchRest, "button.link");
   const node = h("div", text, rest);
   return node;
 }
 
-function fieldsOf(text) {
+function parsed(text) {
   try {
-    const value = JSON.parse(text);
-    return value?.constructor === Object ? value : null;
+    return JSON.parse(text);
   } catch {
     return null;
   }
 }
 
+/** Found by pattern, as arguments that a page has cut short are no longer JSON. */
 function gist(text) {
-  const fields = fieldsOf(text) ?? {};
-  const telling = TELLING_ARGUMENTS.map((name) => fields[name]).find((value) => typeof value === "string");
-  return (telling ?? text).slice(0, GIST_CHARACTERS);
+  const words = (parsed(text.match(TELLING_ARGUMENT)?.[1]) ?? text).slice(0, GIST_CHARACTERS);
+  return h(/^\S+\/\S+$/.test(words) ? "code.gist.path" : "code.gist", h("bdi", words));
 }
 
 /** Arguments one to a line, so that code in them keeps its line breaks. */
@@ -122,6 +130,7 @@ function readable(text) {
     h("span.muted", `${name}: `),
     `${typeof value === "string" ? value : JSON.stringify(value, null, 2)}\n`,
   ];
-  const lines = Object.entries(fieldsOf(text) ?? {}).map(line);
+  const fields = parsed(text);
+  const lines = fields && typeof fields === "object" ? Object.entries(fields).map(line) : [];
   return lines.length ? lines : text;
 }

@@ -6,7 +6,7 @@ import { link } from "../core/router.js";
 import { toasts } from "./feedback.js";
 
 const SECTIONS = { sessions: "Sessions", memory: "Memory", chat: "Chat", connect: "Connect" };
-const THEMES = { auto: "Auto", light: "Light", dark: "Dark" };
+const THEMES = { auto: "Auto theme", light: "Light theme", dark: "Dark theme" };
 const THEME = "clawgate.theme";
 
 export const logo = (size) => h("img", { src: "console/icons/icon.svg", alt: "", width: size, height: size });
@@ -34,7 +34,10 @@ export function shell(status, signal) {
     node: h("div.shell", header, main, toasts),
     show(section, page) {
       setTitle(page.title);
-      fill(nav, Object.entries(SECTIONS).map(([name, label]) => tab(link([name]), label, name === section)));
+      fill(
+        nav,
+        Object.entries(SECTIONS).map(([name, label]) => tab(link([name]), label, name === section)),
+      );
       fill(main, page.node).focus({ preventScroll: true });
       scrollTo(0, 0);
     },

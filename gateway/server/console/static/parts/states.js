@@ -6,7 +6,12 @@ import { watch } from "../core/live.js";
 export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p", advice));
 
 export const failure = (error, retry) =>
-  h("div.notice.bad", { role: "alert" }, h("p", error.message), retry && h("button", { onclick: retry }, "Try again"));
+  h(
+    "div.notice.bad",
+    { role: "alert" },
+    h("p", error.message),
+    retry && h("button", { onclick: retry }, "Try again"),
+  );
 
 const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
 

@@ -24,16 +24,26 @@ async function stop(session) {
 }
 
 async function compact(session) {
-  const body = h("p", "The model will get a pack and the last step in place of the history. The transcript stays whole.");
+  const body = h(
+    "p",
+    "The model will get a pack and the last step in place of the history. The transcript stays whole.",
+  );
   if (!(await ask({ title: "Compact now?", body, verb: "Compact" }))) return;
   const made = await post(session.path("compact"));
   return `Compacted from ${number(made.tokensBefore)} to ${number(made.tokensAfter)} tokens.`;
 }
 
 async function download(session) {
-  const format = h("select", h("option", { value: "markdown" }, "Markdown"), h("option", { value: "jsonl" }, "JSONL"));
+  const format = h(
+    "select",
+    h("option", { value: "markdown" }, "Markdown"),
+    h("option", { value: "jsonl" }, "JSONL"),
+  );
   const redact = h("input", { type: "checkbox" });
-  const body = [h("label.field", "Format", format), h("label.row", redact, "Remove keys and personal details")];
+  const body = [
+    h("label.field", "Format", format),
+    h("label.row", redact, "Remove keys and personal details"),
+  ];
   if (!(await ask({ title: "Export the transcript", body, verb: "Download" }))) return;
   const query = { format: format.value, redact: redact.checked };
   const response = await request("GET", address(["api", ...session.path("export")], query));
@@ -50,7 +60,12 @@ async function reset(session, key) {
 }
 
 async function remove(session, key) {
-  const body = h("p", "This transcript of ", h("b", key), " and its packs are gone for good. Notes in memory stay.");
+  const body = h(
+    "p",
+    "This transcript of ",
+    h("b", key),
+    " and its packs are gone for good. Notes in memory stay.",
+  );
   if (!(await ask({ title: "Delete the transcript?", body, verb: "Delete", danger: true }))) return;
   await call("DELETE", session.path());
   go(["sessions"]);

@@ -5,7 +5,7 @@ import { number, percent, share, short } from "../../core/format.js";
 import { region } from "../../parts/states.js";
 
 const HEADROOM = 1.08;
-const KEYS = { input: "Input", cached: "Cached", trigger: "Trigger", cut: "Cut" };
+const KEYS = { input: "Not cached", cached: "Cached", trigger: "Trigger", cut: "Cut" };
 
 export function chart(session, signal) {
   const draw = plot((turn) => {
@@ -16,7 +16,10 @@ export function chart(session, signal) {
     show: (turns) => (turns.length ? draw(turns) : h("p.muted", "The chart begins with the first reply.")),
     when: session.concerns,
   });
-  const key = h("ul.key", Object.entries(KEYS).map(([name, label]) => h("li", h(`i.${name}`), label)));
+  const key = h(
+    "ul.key",
+    Object.entries(KEYS).map(([name, label]) => h("li", h(`i.${name}`), label)),
+  );
   return h("section.chart", h("header.spread", h("h2", "Tokens per turn"), key), node);
 }
 
@@ -30,7 +33,11 @@ function plot(open) {
     cursor.hidden = chosen === null;
     cursor.style.left = share(current() + 0.5, turns.length);
     fill(readout, describe(turns[current()], current()));
-    Object.assign(area, { ariaValueNow: current() + 1, ariaValueMax: turns.length, ariaValueText: readout.textContent });
+    Object.assign(area, {
+      ariaValueNow: current() + 1,
+      ariaValueMax: turns.length,
+      ariaValueText: readout.textContent,
+    });
   };
   const point = ({ clientX }) => {
     const { left, width } = area.getBoundingClientRect();
@@ -43,7 +50,12 @@ function plot(open) {
     event.preventDefault();
     choose(to);
   };
-  const area = h("div.plot", { role: "slider", tabindex: 0, "aria-label": "Turn", "aria-valuemin": 1, onkeydown }, picture, cursor);
+  const area = h(
+    "div.plot",
+    { role: "slider", tabindex: 0, "aria-label": "Turn", "aria-valuemin": 1, onkeydown },
+    picture,
+    cursor,
+  );
   area.addEventListener("pointermove", point);
   area.addEventListener("pointerdown", point);
   area.addEventListener("pointerleave", () => choose(null));
@@ -62,7 +74,12 @@ function plot(open) {
 
 function describe(turn, at) {
   const cached = `${percent(turn.cached / (turn.input || 1))} cached`;
-  const figures = [`${number(turn.input)} in`, cached, `${number(turn.output)} out`, turn.cut && "after a cut"];
+  const figures = [
+    `${number(turn.input)} in`,
+    cached,
+    `${number(turn.output)} out`,
+    turn.cut && "after a cut",
+  ];
   return [h("b", `Turn ${number(at + 1)}`), ` ${figures.filter(Boolean).join(" · ")}`];
 }
 
@@ -72,9 +89,15 @@ function drawing(turns) {
   const steps = (name) => turns.map((turn) => `V${-turn[name]}h1`).join("");
   const line = (name) => `M0 ${-turns[0][name]}${steps(name)}`;
   const cuts = turns.map((turn, at) => (turn.cut ? `M${at} 0V${-top}` : "")).join("");
-  const box = { viewBox: `0 ${-top} ${turns.length} ${top}`, preserveAspectRatio: "none", "aria-hidden": "true" };
+  const box = {
+    viewBox: `0 ${-top} ${turns.length} ${top}`,
+    preserveAspectRatio: "none",
+    "aria-hidden": "true",
+  };
   return [
-    ticks(top).map((value) => h("span.tick", { style: { bottom: share(value, top) } }, h("span", short(value)))),
+    ticks(top).map((value) =>
+      h("span.tick", { style: { bottom: share(value, top) } }, h("span", short(value))),
+    ),
     svg(
       "svg",
       box,

@@ -14,17 +14,31 @@ const FIELDS = {
   task_goal: ["Goal", (item, at) => [badge(at ? "change" : "request"), text(item.text)]],
   hard_constraints: ["Constraints", (item) => [badge(`#${item.number}`), constraint(item)]],
   agreements: ["Plans and agreements", (item) => [badge(item.basis), text(item.text)]],
-  decisions: ["Decisions", (item) => [h("span.muted", item.date), [text(item.decision), detail("Why", item.reason)]]],
+  decisions: [
+    "Decisions",
+    (item) => [h("span.muted", item.date), [text(item.decision), detail("Why", item.reason)]],
+  ],
   todo_state: [
     "Todos",
-    (item) => [badge(item.status, TODO_TONES[item.status]), [text(item.content), detail("After", item.blocked_by.join(", "))]],
+    (item) => [
+      badge(item.status, TODO_TONES[item.status]),
+      [text(item.content), detail("After", item.blocked_by.join(", "))],
+    ],
   ],
-  artifact_refs: ["Files", (item) => [badge(item.reason), h("code", item.path, item.line && `:${item.line}`)]],
+  artifact_refs: [
+    "Files",
+    (item) => [badge(item.reason), h("code", item.path, item.line && `:${item.line}`)],
+  ],
   interface_contracts: [
     "Interfaces",
     (item) => [
       badge("interface"),
-      [h("code", item.name), detail("Request", item.request), detail("Response", item.response), detail("Errors", item.errors)],
+      [
+        h("code", item.name),
+        detail("Request", item.request),
+        detail("Response", item.response),
+        detail("Errors", item.errors),
+      ],
     ],
   ],
   failed_attempts: [
@@ -37,7 +51,10 @@ const FIELDS = {
   summaries: ["Summaries", (item) => [badge(item.kind.split("_")[0]), text(item.text)]],
   user_words: [
     "The user's words",
-    (item) => [badge(item.shortened ? "shortened" : "verbatim"), [detail("In answer to", item.about), text(item.text)]],
+    (item) => [
+      badge(item.shortened ? "shortened" : "verbatim"),
+      [detail("In answer to", item.about), text(item.text)],
+    ],
   ],
 };
 
@@ -56,14 +73,20 @@ export function contents(pack, controls) {
     };
     const gap = pack.left_out.find((each) => each.field === field);
     const missing = gap && h("span.muted", `${count(gap.count, "more item")} left out for lack of room`);
-    return (pack[field].length || gap) && h("section", h("h3.spread", title, missing), h("ul.items", pack[field].map(row)));
+    return (
+      (pack[field].length || gap) &&
+      h("section", h("h3.spread", title, missing), h("ul.items", pack[field].map(row)))
+    );
   });
   return h("div.card.flush.fields", sections);
 }
 
 export function differences(found, otherwise) {
   if (!found.length) return h("p.notice", otherwise);
-  const lines = (change) => [change.old !== null && h("del", change.old), change.new !== null && h("ins", change.new)];
+  const lines = (change) => [
+    change.old !== null && h("del", change.old),
+    change.new !== null && h("ins", change.new),
+  ];
   const section = ([field, changes]) => h("section", h("h3", titleOf(field)), changes.map(lines));
   return h("div.card.flush.fields", [...Map.groupBy(found, (change) => change.field)].map(section));
 }

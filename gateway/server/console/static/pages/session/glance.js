@@ -18,11 +18,12 @@ export const swatch = (origin) => h("i.swatch", { "data-origin": origin });
 export function partsOf(view) {
   const parts = Object.entries(LABELS).map(([origin, label]) => {
     const messages = view.messages.filter((message) => message.origin === origin);
-    return { origin, label, messages, tokens: sum(messages, (message) => message.tokens) };
+    const tools = origin === "system" ? view.tools : [];
+    return { origin, label, messages, tools, tokens: sum(messages, (message) => message.tokens) };
   });
   const rest = parts.find((part) => part.origin === (view.tools.length ? "system" : "history"));
   rest.tokens = Math.max(rest.tokens + view.tokens - sum(parts, (part) => part.tokens), 0);
-  return parts.filter((part) => part.messages.length || (part.origin === "system" && view.tools.length));
+  return parts.filter((part) => part.messages.length || part.tools.length);
 }
 
 export function glance(session, signal) {
@@ -36,15 +37,21 @@ export function glance(session, signal) {
 
 function summary(view, packs) {
   const parts = partsOf(view);
-  const segment = ({ origin, tokens }) => h("i", { "data-origin": origin, style: { width: share(tokens, view.window) } });
-  const line = ({ origin, label, tokens }) => h("li", swatch(origin), label, h("span.figure", number(tokens)));
+  const segment = ({ origin, tokens }) =>
+    h("i", { "data-origin": origin, style: { width: share(tokens, view.window) } });
+  const line = ({ origin, label, tokens }) =>
+    h("li", swatch(origin), label, h("span.figure", number(tokens)));
   const tick = h("b", { style: { left: share(view.trigger, view.window) } });
   return h(
     "div",
     h("p.headline", h("strong", number(view.tokens)), ` of ${number(view.window)} tokens`),
     h("p", sentence(parts, packs)),
     h("div.track.window", { "aria-hidden": "true" }, parts.map(segment), tick),
-    h("p.trigger", { style: { width: share(view.trigger, view.window) } }, `compacts at ${short(view.trigger)}`),
+    h(
+      "p.trigger",
+      { style: { width: share(view.trigger, view.window) } },
+      `compacts at ${short(view.trigger)}`,
+    ),
     h("ul.legend", parts.map(line)),
   );
 }
@@ -53,6 +60,7 @@ function sentence(parts, packs) {
   const kept = count(parts.find((part) => part.origin === "history")?.messages.length ?? 0, "message");
   if (!packs.length) return `The whole conversation: ${kept}, with nothing compacted.`;
   const pack = `Pack v${packs.at(-1).version}`;
-  if (packs.every((each) => each.cause === "revision")) return `${pack}, then the whole conversation: ${kept}.`;
+  if (packs.every((each) => each.cause === "revision"))
+    return `${pack}, then the whole conversation: ${kept}.`;
   return `${pack} in place of the earlier history, then the last ${kept}.`;
 }

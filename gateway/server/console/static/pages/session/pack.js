@@ -55,7 +55,7 @@ const noPack = () =>
   empty("No pack yet", "The first compaction makes one. Until then, the model gets the whole conversation.");
 
 function pinForm(session, changed) {
-  const placeholder = "A rule that must outlast every compaction";
+  const placeholder = "A rule to keep through every cut";
   const field = h("input", { required: true, maxlength: 1000, placeholder, "aria-label": "Constraint" });
   const button = h("button", "Pin constraint");
   const pin = async () => {
@@ -77,9 +77,15 @@ function layout(page) {
     action("Restate the goal", () => restate(page)),
     chosen.restorable && action("Roll back to this", () => rollBack(page), "button.primary"),
   );
-  const entries = versions.toReversed().map((each) =>
-    tab(session.link("pack", { version: each.version, mode }), versionLabel(each, each === versions.at(-1)), each === chosen),
-  );
+  const entries = versions
+    .toReversed()
+    .map((each) =>
+      tab(
+        session.link("pack", { version: each.version, mode }),
+        versionLabel(each, each === versions.at(-1)),
+        each === chosen,
+      ),
+    );
   return h(
     "div.split",
     h("nav.list", { "aria-label": "Versions" }, entries),
@@ -88,9 +94,15 @@ function layout(page) {
 }
 
 function versionLabel({ version, cause, restoredVersion, tokensBefore, tokensAfter, timestamp }, current) {
-  const sizes = tokensBefore !== null && h("span.muted.figure", `${short(tokensBefore)} → ${short(tokensAfter)}`);
+  const sizes =
+    tokensBefore !== null && h("span.muted.figure", `${short(tokensBefore)} → ${short(tokensAfter)}`);
   return [
-    h("span.spread", { title: moment(timestamp) }, h("b", `v${version} `, current && h("span.badge.accent", "current")), sizes),
+    h(
+      "span.spread",
+      { title: moment(timestamp) },
+      h("b", `v${version} `, current && h("span.badge.accent", "current")),
+      sizes,
+    ),
     h("span.muted", cause === "rollback" ? `Restored v${restoredVersion}` : (CAUSES[cause] ?? cause)),
   ];
 }
@@ -106,39 +118,56 @@ function body(page) {
   if (mode === "text") return h("pre.card", page.text);
   if (mode === "changes") return [baseline(page), differences(page.changes, "No item differs.")];
   return contents(page.pack, (field, item) => [
-    field === "hard_constraints" && !item.retired_by && chosen === versions.at(-1) && retireButton(page, item),
+    field === "hard_constraints" &&
+      !item.retired_by &&
+      chosen === versions.at(-1) &&
+      retireButton(page, item),
     h("a.muted", { href: session.link("transcript", { entry: item.entry }) }, "Source"),
   ]);
 }
 
 function baseline({ session, versions, chosen: { version }, against = version - 1 }) {
   const others = [0, ...versions.map((each) => each.version).filter((each) => each !== version)];
-  const option = (value) => h("option", { value, selected: value === Number(against) }, value ? `v${value}` : "an empty pack");
-  const onchange = ({ target }) => go(session.path("pack"), { version, mode: "changes", against: target.value });
+  const option = (value) =>
+    h("option", { value, selected: value === Number(against) }, value ? `v${value}` : "an empty pack");
+  const onchange = ({ target }) =>
+    go(session.path("pack"), { version, mode: "changes", against: target.value });
   return h("label.row", "Compared with", h("select", { onchange }, others.map(option)));
 }
 
 function retireButton({ session, changed }, { number, text }) {
   const retire = async () => {
-    const body = [h("blockquote.text", text), h("p", "The model is told that it no longer applies. You can pin it again.")];
+    const body = [
+      h("blockquote.text", text),
+      h("p", "The model is told that it no longer applies. You can pin it again."),
+    ];
     if (!(await ask({ title: `Retire constraint #${number}?`, body, verb: "Retire" }))) return;
     await call("DELETE", session.path("constraints", number));
     await changed();
     return `Retired constraint #${number}.`;
   };
-  return action("Retire", retire, "button.link", { "aria-label": `Retire #${number}`, "data-key": `retire ${number}` });
+  return action("Retire", retire, "button.link", {
+    "aria-label": `Retire #${number}`,
+    "data-key": `retire ${number}`,
+  });
 }
 
 async function restate({ session, chosen: { version } }) {
   const { text } = await post(session.path("packs", version, "restate"));
-  const body = [h("p.muted", `A model was given pack v${version} and nothing else. It said:`), h("blockquote.text", text)];
+  const body = [
+    h("p.muted", `A model was given pack v${version} and nothing else. It said:`),
+    h("blockquote.text", text),
+  ];
   await ask({ title: "The goal, restated", body });
 }
 
 async function rollBack({ session, changed, chosen: { version } }) {
   const path = session.path("packs", version, "rollback");
   const body = [
-    h("p", "It becomes a new version. The user's words stay as they are now, but later pins do not come back."),
+    h(
+      "p",
+      "It becomes a new version. The user's words stay as they are now, but later pins do not come back.",
+    ),
     differences(await get(path), "Nothing changes in the fields that the policy compares."),
   ];
   if (!(await ask({ title: `Roll back to v${version}?`, body, verb: "Roll back" }))) return;

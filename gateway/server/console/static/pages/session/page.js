@@ -5,7 +5,7 @@ import { fill, h, keepingState, sync } from "../../core/dom.js";
 import { count, moment } from "../../core/format.js";
 import { link, successive } from "../../core/router.js";
 import { setTitle, tab } from "../../parts/shell.js";
-import { region } from "../../parts/states.js";
+import { empty, region } from "../../parts/states.js";
 import { actions } from "./actions.js";
 import { chart } from "./chart.js";
 import { glance } from "./glance.js";
@@ -22,31 +22,57 @@ const TABS = new Map([
 ]);
 const RELATIVES_SHOWN = 6;
 
-export function sessionPage({ path: [, id, ...rest], query, signal }) {
-  const session = handle(id);
-  const [heading, tabs, panel] = [h("div"), h("nav.tabs", { "aria-label": "Session" }), h("div")];
-  const nextSignal = successive(signal);
-  const turnTo = ({ path, query }) => {
-    const chosen = TABS.has(path[2]) ? path[2] : "view";
-    const links = [...TABS].map(([name, [label]]) => tab(session.link(name), label, name === chosen));
-    keepingState(tabs, () => fill(tabs, links));
-    // While the next tab loads, the page must not shrink under the reader.
-    panel.style.minHeight = `${Math.max(innerHeight - panel.getBoundingClientRect().top, 0)}px`;
-    fill(panel, TABS.get(chosen)[1](session, nextSignal(), query));
+export function sessionPage({ signal, ...route }) {
+  const session = handle(route.path[1]);
+  const heading = h("div");
+  let body, tabs;
+  const show = (found) => {
+    if (!found) return gone();
+    setTitle(found.key);
+    sync(heading, [found], () => header(session, found));
+    tabs ??= tabbed(session, signal, route);
+    return (body ??= h("div.stack", heading, overview(session, signal), tabs.nodes));
   };
-  const overview = h("div.card.overview", glance(session, signal), chart(session, signal));
-  const body = h("div.stack", heading, overview, tabs, panel);
-  const whole = region(signal, {
-    load: () => identify(session),
-    show(found) {
-      setTitle(found.key);
-      sync(heading, [found], () => header(session, found));
-      return body;
-    },
+  const { node } = region(signal, {
+    load: () => identify(session).catch(unlessMissing),
+    show,
     when: session.concerns,
   });
-  turnTo({ path: ["sessions", id, ...rest], query });
-  return { title: "Session", node: whole.node, turnTo };
+  return { title: "Session", node, turnTo: (next) => (tabs ? tabs.turnTo(next) : (route = next)) };
+}
+
+const gone = () =>
+  empty(
+    "There is no such session",
+    "It may have been deleted. ",
+    h("a", { href: link(["sessions"]) }, "See all sessions"),
+    ".",
+  );
+
+function unlessMissing(error) {
+  if (error.status !== 404) throw error;
+  return null;
+}
+
+const overview = (session, signal) => h("div.card.overview", glance(session, signal), chart(session, signal));
+
+function tabbed(session, signal, first) {
+  const [bar, panel] = [h("nav.tabs", { "aria-label": "Session" }), h("div")];
+  const nextSignal = successive(signal);
+  const open = ({ path, query }) => {
+    const chosen = TABS.has(path[2]) ? path[2] : "view";
+    const links = [...TABS].map(([name, [label]]) => tab(session.link(name), label, name === chosen));
+    keepingState(bar, () => fill(bar, links));
+    fill(panel, TABS.get(chosen)[1](session, nextSignal(), query));
+  };
+  const turnTo = (route) => {
+    bar.scrollIntoView({ block: "nearest" });
+    // While the next tab loads, the page must not shrink under the reader.
+    panel.style.minHeight = `${innerHeight - panel.getBoundingClientRect().top}px`;
+    open(route);
+  };
+  open(first);
+  return { nodes: [bar, panel], turnTo };
 }
 
 /** What the parts of the page need to reach one session. Those that ask for the same at once share a call. */
@@ -58,7 +84,11 @@ function handle(id) {
     link: (name, query) => link(["sessions", id, name], query),
     concerns: (event) => event.sessionId === id,
     get(name) {
-      if (!pending.has(name)) pending.set(name, get(["sessions", id, name]).finally(() => pending.delete(name)));
+      if (!pending.has(name))
+        pending.set(
+          name,
+          get(["sessions", id, name]).finally(() => pending.delete(name)),
+        );
       return pending.get(name);
     },
   };
@@ -79,13 +109,22 @@ async function identify(session) {
 }
 
 function header(session, found) {
-  const facts = [found.project, found.model, count(found.turns, "turn"), `started ${moment(found.createdAt)}`];
+  const facts = [
+    found.project,
+    found.model,
+    count(found.turns, "turn"),
+    `started ${moment(found.createdAt)}`,
+  ];
   return h(
     "header.spread.heading",
     h(
       "div",
       h("h1.row", h("span", found.key), found.running && h("span.badge.good", "running")),
-      h("p.facts", facts.filter(Boolean).map((fact) => h("span", fact)), relatives(found)),
+      h(
+        "p.facts",
+        facts.filter(Boolean).map((fact) => h("span", fact)),
+        relatives(found),
+      ),
     ),
     actions(session, found),
   );

@@ -28,8 +28,11 @@ export function transcriptTab(session, signal, query) {
     if (!page.total) return empty("The transcript is empty", "Messages appear here as they are sent.");
     fill(above, pager(session, page));
     fill(below, page.entries.length < page.total && pager(session, page));
-    sync(rows, rowsOf(page, place), (row) => (row.divider ? h("p.divider.cut", row.divider) : entryRow(row, session)));
-    if (!arrived) requestAnimationFrame(() => rows.querySelector(".sought")?.scrollIntoView({ block: "center" }));
+    sync(rows, rowsOf(page, place), (row) =>
+      row.divider ? h("p.divider.cut", row.divider) : entryRow(row, session),
+    );
+    if (!arrived)
+      requestAnimationFrame(() => rows.querySelector(".sought")?.scrollIntoView({ block: "center" }));
     arrived = true;
     return node;
   };
@@ -56,13 +59,20 @@ function rowsOf({ entries, cut }, { sought }) {
   return paired(entries.filter((entry) => entry.type !== "receipt")).flatMap((row) => {
     const marked = { ...row, sought: row.members.some((member) => member.index === sought?.index) };
     if (row.id !== cut?.firstKeptEntryId) return [marked];
-    return [{ divider: `The cut. In place of the messages above, the model gets pack v${cut.version}.` }, marked];
+    return [
+      { divider: `The cut. In place of the messages above, the model gets pack v${cut.version}.` },
+      marked,
+    ];
   });
 }
 
 function entryRow(row, session) {
   const title = `${moment(row.timestamp)}, entry ${row.id}`;
-  const aside = h("a", { href: session.link("transcript", { entry: row.id }), title }, CLOCK.format(new Date(row.timestamp)));
+  const aside = h(
+    "a",
+    { href: session.link("transcript", { entry: row.id }), title },
+    CLOCK.format(new Date(row.timestamp)),
+  );
   const node = row.role
     ? messageRow({ role: row.role, aside }, blocksOf(row, session.id))
     : messageRow({ role: row.type === "error" ? "error" : "gateway", aside }, happening(row, session));
@@ -82,12 +92,13 @@ function happening({ type, note, blocks, firstKeptEntryId }, session) {
 function pager(session, { entries, total, cut }) {
   const first = entries[0]?.index ?? total;
   const end = first + entries.length;
-  const to = (label, query) => h("a.button", { href: session.link("transcript", query), "data-key": label }, label);
+  const to = (label, query) =>
+    h("a.button", { href: session.link("transcript", query), "data-key": label }, label);
   return [
     h("span.muted", `Entries ${number(first + 1)} to ${number(end)} of ${number(total)}`),
     h(
       "div.row",
-      cut && to("Go to the cut", { entry: cut.firstKeptEntryId }),
+      cut && to("The cut", { entry: cut.firstKeptEntryId }),
       first > 0 && [to("First", { offset: 0 }), to("Earlier", { offset: Math.max(first - PAGE, 0) })],
       end < total && [to("Later", { offset: end }), to("Latest", { last: total })],
     ),

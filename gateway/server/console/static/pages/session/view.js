@@ -19,9 +19,10 @@ export function viewTab(session, signal) {
   };
   const show = (latest) => {
     view = latest;
-    if (!view.messages.length) return empty("The model has been sent nothing", "This session has no messages yet.");
+    if (!view.messages.length)
+      return empty("The model has been sent nothing", "This session has no messages yet.");
     const parts = partsOf(view).filter(({ origin }) => !isTalk(origin));
-    sync(opening, parts, (part) => section(part, view.tools));
+    sync(opening, parts, section);
     const all = talk(view);
     const hidden = Math.max(all.length - most, 0);
     const shown = [...(hidden ? [{ hidden }] : []), ...all.slice(hidden)];
@@ -39,13 +40,21 @@ function talk(view) {
   return paired(named.filter(({ origin }) => isTalk(origin)));
 }
 
-function section({ origin, label, tokens, messages }, allTools) {
-  const tools = origin === "system" ? allTools : [];
+function section({ origin, label, tokens, messages, tools }) {
   const texts = messages.flatMap((message) => message.blocks.map((block) => block.text));
   const gist = origin === "pack" ? headings(texts.join("\n")) : tools.slice(0, GIST_TOOLS).join(", ");
-  const summary = [swatch(origin), h("b", label), h("span.gist", gist || texts[0]?.slice(0, 240)), tokenCount(tokens)];
+  const summary = [
+    swatch(origin),
+    h("b", label),
+    h("span.gist", gist || texts[0]?.slice(0, 240)),
+    tokenCount(tokens),
+  ];
   return fold("part", origin, summary, () =>
-    h("div", texts.map((text) => h("pre", text)), tools.length && h("p.muted", `${count(tools.length, "tool")}: ${tools.join(", ")}`)),
+    h(
+      "div",
+      texts.map((text) => h("pre", text)),
+      tools.length && h("p.muted", `${count(tools.length, "tool")}: ${tools.join(", ")}`),
+    ),
   );
 }
 
@@ -64,4 +73,11 @@ function viewRow(row, session) {
 }
 
 const earlier = (hidden, onclick) =>
-  h("p.divider", h("button.link", { onclick, "data-key": "earlier" }, `Show earlier steps (${number(hidden)} more in the view)`));
+  h(
+    "p.divider",
+    h(
+      "button.link",
+      { onclick, "data-key": "earlier" },
+      `Show earlier steps (${number(hidden)} more in the view)`,
+    ),
+  );

@@ -1,0 +1,97 @@
+import pytest
+from playwright.async_api import expect
+
+from tests.support.admin import TOKENS, as_token
+from tests.support.browser import sign_in
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def notes(tmp_path):
+    (tmp_path / "workspace" / "memory").mkdir(parents=True, exist_ok=True)
+    return tmp_path / "workspace" / "MEMORY.md"
+
+
+async def test_a_new_file_is_saved_and_a_draft_outlasts_a_change_of_page(notes, page, visit):
+    await visit("memory")
+    await page.get_by_label("MEMORY.md").fill("- 用中文回答。\n")
+    await page.get_by_role("link", name="Sessions").click()
+    await page.get_by_role("link", name="Memory").click()
+    await expect(page.get_by_text("Unsaved changes")).to_be_visible()
+
+    await page.get_by_label("MEMORY.md").press("Control+s")
+
+    await expect(page.get_by_text("Saved MEMORY.md.")).to_be_visible()
+    await expect(page.get_by_role("button", name="Save")).to_be_disabled()
+    assert notes.read_text("utf-8") == "- 用中文回答。\n"
+
+
+async def test_a_file_from_windows_keeps_its_line_ends(notes, page, visit):
+    notes.write_bytes(b"- One.\r\n")
+    await visit("memory")
+    await expect(page.get_by_role("button", name="Save")).to_be_disabled()
+    await page.get_by_label("MEMORY.md").fill("- One.\n- Two.\n")
+    await page.get_by_role("button", name="Save").click()
+    await expect(page.get_by_text("Saved MEMORY.md.")).to_be_visible()
+    assert notes.read_bytes() == b"- One.\r\n- Two.\r\n"
+
+
+@pytest.mark.parametrize(
+    ("choice", "kept"), [("Replace it", "- Mine.\n"), ("Discard", "- One.\n- Theirs.\n")]
+)
+async def test_a_change_made_meanwhile_is_not_overwritten_unseen(gw, notes, page, visit, choice, kept):
+    notes.write_text("- One.\n")
+    await visit("memory")
+    sheet = page.get_by_label("MEMORY.md")
+    await sheet.fill("- Mine.\n")
+    notes.write_text("- One.\n- Theirs.\n")
+    async with page.expect_response("**/api/memory/file?*"):
+        await gw.say("A turn makes the page read the file again.", key="k")
+
+    await page.get_by_role("button", name="Save").click()
+
+    await expect(page.get_by_role("alert").locator("mark")).to_have_text("- Theirs.")
+    await expect(sheet).to_have_value("- Mine.\n")
+    assert notes.read_text() == "- One.\n- Theirs.\n"
+    await page.get_by_role("button", name=choice).click()
+    await expect(page.get_by_role("alert")).to_have_count(0)
+    await expect(sheet).to_have_value(kept)
+    assert notes.read_text() == kept
+
+
+async def test_a_search_leads_to_the_line_of_a_note_or_the_entry_of_a_transcript(gw, notes, page, visit):
+    (notes.parent / "memory" / "2026-01-02.md").write_text("- The sky is grey.\n- The heron nests here.\n")
+    await gw.say("I saw a heron today.", key="k")
+    await visit("memory")
+    search = page.get_by_label("Search notes")
+    await search.fill("walrus (")
+    await expect(page.get_by_text("Nothing found")).to_be_visible()
+
+    await search.fill("heron")
+    await page.get_by_role("link", name="2026-01-02.md:2").click()
+    sheet = page.get_by_label("memory/2026-01-02.md")
+    await expect(sheet).to_be_focused()
+    selected = await sheet.evaluate("(field) => field.value.slice(field.selectionStart, field.selectionEnd)")
+    assert selected == "- The heron nests here."
+
+    await page.go_back()
+    await page.get_by_role("link", name="Transcript, user").click()
+    await expect(page.locator(".sought")).to_contain_text("I saw a heron today.")
+
+
+async def test_an_admin_can_open_anothers_memory(start, page):
+    async with start(gateway={"tokens": TOKENS}) as gw:
+        await gw.say("Hello.", key="k", headers=as_token("ann"))
+        body = {"text": "- A note of ann's.", "version": ""}
+        await gw.http.put("/api/memory/file?file=MEMORY.md", json=body, headers=as_token("ann"))
+        await sign_in(page, gw.url, TOKENS["root"]["token"], "memory")
+        await expect(page.get_by_label("MEMORY.md")).to_have_value("")
+        await page.get_by_label("Owner").select_option("ann")
+        await expect(page.get_by_label("MEMORY.md")).to_have_value(body["text"])
+
+
+async def test_with_memory_off_the_page_names_the_setting(start, page):
+    async with start(memory={"enabled": False}) as gw:
+        await sign_in(page, gw.url, gw.key, "memory")
+        await expect(page.get_by_text("memory.enabled")).to_be_visible()

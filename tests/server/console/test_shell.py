@@ -1,0 +1,130 @@
+import pytest
+from playwright.async_api import expect
+
+from tests.support.admin import TOKENS, as_token, compacted
+from tests.support.browser import sign_in, watched_page
+
+pytestmark = pytest.mark.browser
+
+
+async def test_signing_in_refuses_a_wrong_token_and_never_puts_one_in_an_address(gw, page):
+    addresses = []
+    page.on("request", lambda request: addresses.append(request.url))
+    await page.goto(gw.url)
+    for wrong, said in (("guess", "does not know this token"), ("密钥", "characters that no token has")):
+        await page.get_by_label("Token", exact=True).fill(wrong)
+        await page.keyboard.press("Enter")
+        await expect(page.get_by_role("alert")).to_contain_text(said)
+
+    await sign_in(page, gw.url, f" {gw.key} ")
+
+    assert all(url.startswith(gw.url) and gw.key not in url for url in [*addresses, page.url])
+    await page.get_by_role("button", name="Sign out").click()
+    await expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+
+
+async def test_another_tab_is_signed_in_only_if_that_was_asked_for(gw, page):
+    await sign_in(page, gw.url, gw.key)
+    second = await page.context.new_page()
+    await second.goto(gw.url)
+    await second.get_by_label("Token", exact=True).fill(gw.key)
+    await second.get_by_label("Remember").check()
+    await second.get_by_role("button", name="Sign in").click()
+    await expect(second.get_by_text("Live", exact=True)).to_be_visible()
+
+    third = await page.context.new_page()
+    await third.goto(gw.url)
+    await expect(third.get_by_text("Live", exact=True)).to_be_visible()
+
+
+async def test_a_gateway_without_a_secret_asks_for_none(start, page):
+    async with start(providers={"default": {"apiKey": None}}) as gw:
+        await page.goto(gw.url)
+        await expect(page.get_by_text("this gateway has no secret")).to_be_visible()
+
+
+async def test_the_first_run_shows_each_clients_settings_and_notices_the_first_request(gw, page):
+    await page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    await sign_in(page, gw.url, gw.key)
+    await expect(page.get_by_text("Waiting for the first request")).to_be_visible()
+
+    await page.get_by_role("button", name="Codex").click()
+    await page.get_by_role("button", name="Copy").last.click()
+    await expect(page.get_by_text("Copied.")).to_be_visible()
+    assert f'base_url = "{gw.url}/v1"' in await page.evaluate("navigator.clipboard.readText()")
+
+    await gw.say("Hello.", key="first")
+    await page.get_by_role("link", name="first").click()
+    await expect(page.get_by_role("heading", name="first")).to_be_visible()
+
+
+async def test_the_page_survives_a_restart_and_asks_again_for_a_token_that_was_withdrawn(start, page):
+    async with start(gateway={"tokens": TOKENS}) as gw:
+        await gw.say("Hello.", key="before", headers=as_token("ann"))
+        await sign_in(page, gw.url, TOKENS["ann"]["token"], "sessions")
+        await expect(page.get_by_role("link", name="before")).to_be_visible()
+    port = int(gw.url.rpartition(":")[2])
+
+    await expect(page.get_by_text("Reconnecting")).to_be_visible()
+    await page.get_by_label("Search sessions").fill("e")
+    await expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    await expect(page.get_by_role("link", name="before")).to_be_visible()
+
+    async with start(gateway={"tokens": TOKENS, "port": port}) as gw:
+        await gw.say("Hello.", key="after", headers=as_token("ann"))
+        await expect(page.get_by_role("link", name="after")).to_be_visible()
+        await expect(page.get_by_role("alert")).to_have_count(0)
+
+    async with start(gateway={"port": port}):
+        await expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+
+
+async def test_a_slow_answer_shows_as_loading_and_a_failed_one_can_be_tried_again(gw, page, visit):
+    await visit("chat")
+    held = []
+    await page.route("**/api/lanes", lambda route: held.append(route))
+    await page.get_by_role("link", name="Sessions").click()
+    await expect(page.get_by_label("Loading")).to_be_visible()
+
+    await page.unroute("**/api/lanes")
+    await page.route("**/api/lanes", lambda route: route.fulfill(status=502, body="<html>"))
+    await page.get_by_label("Search sessions").fill("a")
+    await expect(page.get_by_role("alert")).to_contain_text("answered 502")
+
+    await page.unroute("**/api/lanes")
+    await page.get_by_role("button", name="Try again").click()
+    await expect(page.get_by_text("No session matches")).to_be_visible()
+
+
+async def test_the_theme_follows_the_system_until_one_is_chosen(page, visit):
+    await visit("sessions")
+    light, dark = "rgb(247, 247, 245)", "rgb(19, 20, 23)"
+    await expect(page.locator("body")).to_have_css("background-color", light)
+    await page.emulate_media(color_scheme="dark")
+    await expect(page.locator("body")).to_have_css("background-color", dark)
+
+    await page.get_by_label("Theme").select_option("light")
+    await page.reload()
+    await expect(page.locator("body")).to_have_css("background-color", light)
+
+
+async def test_no_page_is_wider_than_a_phone(gw, browser):
+    long = "unbroken" * 40
+    session = (await compacted(gw, f"Never use {long}.", key=long)).base.removeprefix("/api/")
+    tabs = [f"{session}/{tab}" for tab in ("view", "transcript", "pack", "pack?mode=changes", "report")]
+    async with watched_page(browser, viewport={"width": 360, "height": 700}, has_touch=True) as page:
+        await sign_in(page, gw.url, gw.key)
+        for place in ("sessions", *tabs, "memory", f"memory?q={long}", f"chat?key={long}", "connect"):
+            await page.goto(f"{gw.url}/#/{place}")
+            await page.reload()
+            await expect(page.get_by_role("heading", level=1)).to_be_visible()
+            await expect(page.get_by_label("Loading")).to_have_count(0)
+            assert await page.evaluate("document.documentElement.scrollWidth") == 360, place
+
+
+async def test_the_manifest_describes_an_app_at_the_root(gw, page):
+    await page.goto(gw.url)
+    devtools = await page.context.new_cdp_session(page)
+    found = await devtools.send("Page.getAppManifest")
+    assert (found["errors"], found["manifest"]["startUrl"]) == ([], f"{gw.url}/")
+    assert found["manifest"]["display"] == "kStandalone"

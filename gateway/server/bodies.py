@@ -1,19 +1,29 @@
-"""Reading a request's body, within limits of size and time."""
+"""Reading a request's body, within limits of size, time and nesting."""
 
 import asyncio
 import gzip
 import zlib
+from functools import partial
 from io import BytesIO
 
 import zstandard
 from starlette.requests import Request
 
 from gateway.conversation.errors import Fault, GatewayError
+from gateway.conversation.nesting import check_nesting
+from gateway.threads import offload
 
 _UPLOAD_S = 300
 
 
 async def read_body(request: Request, limit: int) -> bytes:
+    body = await read_history(request, limit)
+    await offload(len(body), partial(check_nesting, body))
+    return body
+
+
+async def read_history(request: Request, limit: int) -> bytes:
+    """Most of such a body is known already, so its nesting is checked later, in each part that is new."""
     body = await _receive(request, limit)
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding != "identity":

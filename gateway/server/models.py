@@ -1,6 +1,5 @@
 """The model APIs."""
 
-from dataclasses import dataclass
 from functools import partial
 
 from starlette.requests import Request as HttpRequest
@@ -11,7 +10,9 @@ from gateway.conversation.wire import Dialect, Request
 from gateway.dialects import codec_for
 from gateway.runtime import Runtime
 from gateway.server.access import Caller
-from gateway.server.bodies import read_body
+from gateway.server.bodies import read_history
+from gateway.server.outgrowing import Overstate, lead_to_compact
+from gateway.server.quota import Quota
 from gateway.server.replies import JSON, RunResponse, session_headers
 from gateway.settings.schema import GatewaySettings
 from gateway.threads import offload
@@ -30,26 +31,21 @@ def dialect_of(http: HttpRequest) -> Dialect:
     return Dialect.MESSAGES if "/messages" in path or "anthropic-version" in http.headers else Dialect.CHAT
 
 
-@dataclass(frozen=True)
 class ModelApi:
-    runtime: Runtime
-    settings: GatewaySettings
+    def __init__(self, runtime: Runtime, settings: GatewaySettings) -> None:
+        self._runtime = runtime
+        self._settings = settings
+        self._quota = Quota(settings.max_requests_per_token)
 
     async def turn(self, http: HttpRequest, caller: Caller) -> Response:
-        request = await self._read(http)
-        run = await self.runtime.submit(caller.name, caller.headers, request)
-        session_id = partial(self.runtime.session_id, run)
-        return RunResponse(run, request, self.settings.keep_alive_ms / 1000, session_id)
+        return await self._quota.serve(caller.name, partial(self._turn, http, caller))
 
     async def count_tokens(self, http: HttpRequest, caller: Caller) -> Response:
-        route, session_id, tokens = await self.runtime.count(
-            caller.name, caller.headers, await self._read(http)
-        )
-        return JSONResponse({"input_tokens": tokens}, headers=session_headers(route.key, session_id))
+        return await self._quota.serve(caller.name, partial(self._count_tokens, http, caller))
 
     async def models(self, http: HttpRequest, caller: Caller) -> Response:
         return Response(
-            codec_for(dialect_of(http)).listing(await self.runtime.providers.models()), media_type=JSON
+            codec_for(dialect_of(http)).listing(await self._runtime.providers.models()), media_type=JSON
         )
 
     async def no_websocket(self, http: HttpRequest, caller: Caller) -> Response:
@@ -57,8 +53,20 @@ class ModelApi:
         error = GatewayError(Fault.BAD_REQUEST, "This gateway has no WebSocket. Send a POST to this address.")
         return Response(codec_for(Dialect.RESPONSES).error(error)[1], 426, media_type=JSON)
 
-    async def _read(self, http: HttpRequest) -> Request:
-        body = await read_body(http, self.settings.max_body_bytes)
-        return await offload(
-            len(body) // _SCANNED_PER_DECODED_BYTE, partial(codec_for(dialect_of(http)).parse, body)
-        )
+    async def _turn(self, http: HttpRequest, caller: Caller) -> Response:
+        request, size = await self._read(http)
+        overstate = lead_to_compact(caller.headers, request, size, self._settings.max_body_bytes)
+        run = await self._runtime.submit(caller.name, caller.headers, request)
+        session_id = partial(self._runtime.session_id, run)
+        response = RunResponse(run, request, self._settings.keep_alive_ms / 1000, session_id)
+        return Overstate(response) if overstate else response
+
+    async def _count_tokens(self, http: HttpRequest, caller: Caller) -> Response:
+        request, _ = await self._read(http)
+        route, session_id, tokens = await self._runtime.count(caller.name, caller.headers, request)
+        return JSONResponse({"input_tokens": tokens}, headers=session_headers(route.key, session_id))
+
+    async def _read(self, http: HttpRequest) -> tuple[Request, int]:
+        body = await read_history(http, self._settings.max_body_bytes)
+        parse = partial(codec_for(dialect_of(http)).parse, body)
+        return await offload(len(body) // _SCANNED_PER_DECODED_BYTE, parse), len(body)

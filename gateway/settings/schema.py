@@ -34,6 +34,7 @@ class GatewaySettings(Section):
     global_lane_concurrency: Positive = 32
     max_queued: Positive = 1024
     max_queue_wait_ms: Positive = 900_000
+    max_requests_per_token: Positive = 512
     max_body_bytes: Positive = 128 * 2**20
     dedupe_window_ms: Milliseconds = 1500
     debounce_ms: Milliseconds = 800

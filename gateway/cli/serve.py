@@ -1,7 +1,6 @@
 """`clawgate serve`: run the gateway until it is told to stop."""
 
 import asyncio
-import logging
 import os
 import secrets
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 import click
 from pydantic import ValidationError
 
+from gateway.cli.logs import FORMATS, start_logging
 from gateway.cli.options import config_option
 from gateway.conversation.errors import SetupError
 from gateway.settings import Settings, load_settings
@@ -31,17 +31,23 @@ else:
     type=click.Path(dir_okay=False, path_type=Path),
     help="If no secret is configured, generate a token, keep it in this file and print it.",
 )
-@click.option("--verbose", "-v", is_flag=True, help="Log in more detail.")
+@click.option(
+    "--log-format",
+    type=click.Choice(list(FORMATS)),
+    default="text",
+    help="Log text, or a JSON object a line.",
+)
+@click.option("--verbose", "-v", is_flag=True, help="Log more, with error texts that may quote a request.")
 def serve(
     config: Path | None,
     host: str | None,
     port: int | None,
     local: bool,
     token_file: Path | None,
+    log_format: str,
     verbose: bool,
 ) -> None:
     """Start the gateway."""
-    _start_logging(verbose)
     settings = load_settings(config, local=local)
     if host:
         settings = _with_gateway(settings, host=host)
@@ -53,6 +59,7 @@ def serve(
             f"No secret is set, so clients need this token: {token.token.get_secret_value()}", err=True
         )
         settings = _with_gateway(settings, tokens={"default": token})
+    start_logging(log_format, settings.secrets, verbose)
     _run(settings)
 
 
@@ -62,12 +69,6 @@ def _run(settings: Settings) -> None:
 
     with asyncio.Runner(loop_factory=new_event_loop) as runner:
         runner.run(app.serve(settings))
-
-
-def _start_logging(verbose: bool) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    # Libraries stay at warnings: their lower levels print URLs and headers.
-    logging.getLogger("gateway").setLevel(logging.DEBUG if verbose else logging.INFO)
 
 
 def _with_gateway(settings: Settings, **changes: object) -> Settings:

@@ -2,17 +2,15 @@
 
 import logging
 
-from msgspec import to_builtins
-
 from gateway.runtime.events import Compacted, Event, Finished
 
 log = logging.getLogger(__name__)
 
 
 def write_line(event: Event) -> None:
-    """A JSON formatter finds the event's fields in the record's `event`."""
+    """A JSON formatter finds the event itself in the record's `event`."""
     if isinstance(event, Finished | Compacted) and log.isEnabledFor(logging.INFO):
-        log.info("%r %s", event.session_key, _words(event), extra={"event": to_builtins(event)})
+        log.info("%r %s", event.session_key, _words(event), extra={"event": event})
 
 
 def _words(event: Finished | Compacted) -> str:

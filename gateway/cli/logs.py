@@ -1,0 +1,101 @@
+"""The log's two formats. Every record passes through here, so here content and secrets are kept out."""
+
+import json
+import logging
+import traceback
+from collections.abc import Collection, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import to_builtins
+
+from gateway.conversation.errors import GatewayError
+
+_LONGEST_TEXT = 2000
+_SHORTEST_SECRET = 7
+"""Anything shorter is a placeholder such as `ollama`, and hiding it would only garble messages."""
+
+
+def hidden(text: str, secrets: Collection[str]) -> str:
+    """`text` without `secrets`, whether they stand as they are or as `repr` spells them."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[hidden]").replace(repr(secret)[1:-1], "[hidden]")
+    return text
+
+
+class _Formatter(logging.Formatter):
+    """A provider's words and an exception's message may repeat a request, so only `verbose` shows them."""
+
+    def __init__(self, secrets: Collection[str], verbose: bool) -> None:
+        super().__init__()
+        self._secrets, self._verbose = secrets, verbose
+
+    def _message(self, record: logging.LogRecord) -> str:
+        if self._verbose or not (record.args and isinstance(record.args, tuple)):
+            return self._clean(record.getMessage())
+        return self._clean(str(record.msg) % tuple(map(_unquoted, record.args)))
+
+    def _traceback(self, record: logging.LogRecord) -> list[str]:
+        error = record.exc_info[1] if record.exc_info else None
+        if error is None:
+            return []
+        parts = traceback.format_exception(error) if self._verbose else _frames(error)
+        return [self._clean(line) for line in "".join(parts).splitlines()]
+
+    def _clean(self, text: str) -> str:
+        text = hidden(text, self._secrets)
+        return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+
+
+class _Text(_Formatter):
+    """Only a record starts in the first column."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        first = f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname:7} {self._message(record)}"
+        return "\n    ".join(map(_printable, [first, *self._traceback(record)]))
+
+
+class _Json(_Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line: dict[str, Any] = {
+            "time": moment.replace("+00:00", "Z"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": self._message(record),
+        }
+        if event := getattr(record, "event", None):
+            fields = to_builtins(event).items()
+            line["event"] = {name: self._clean(v) if isinstance(v, str) else v for name, v in fields}
+        if lines := self._traceback(record):
+            line["traceback"] = "\n".join(lines)
+        return json.dumps(line)
+
+
+FORMATS = {"text": _Text, "json": _Json}
+
+
+def start_logging(form: str, secrets: Collection[str], verbose: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(FORMATS[form](secrets, verbose))
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
+    # Libraries stay at warnings: their lower levels print URLs and headers.
+    logging.getLogger("gateway").setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def _unquoted(argument: object) -> object:
+    return argument.unquoted or argument if isinstance(argument, GatewayError) else argument
+
+
+def _frames(error: BaseException) -> Iterator[str]:
+    yield "Traceback (most recent call last):\n"
+    yield from traceback.format_tb(error.__traceback__)
+    yield f"{type(error).__name__} (serve --verbose adds its message and its causes)"
+
+
+def _printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

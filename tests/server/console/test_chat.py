@@ -69,6 +69,12 @@ async def test_a_failed_turn_says_why_and_gives_the_text_back(provider, page, vi
     await expect(page.get_by_role("alert")).to_contain_text("The key has expired.")
     await expect(page.get_by_label("Message")).to_have_value("Two\nlines.")
 
+    provider.script = echo
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".message .text")).to_have_text(["Two lines.", "echo: Two lines."])
+    await page.reload()
+    await expect(page.locator(".message .text")).to_have_text(["Two lines.", "echo: Two lines."])
+
 
 async def test_a_reply_can_be_stopped(provider, page, visit):
     provider.script = lambda received: Answer("It begins. It never ends.", piece=10, pause=asyncio.Event())

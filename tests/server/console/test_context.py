@@ -44,7 +44,7 @@ async def test_the_chart_marks_cuts_and_leads_to_a_turn_by_keyboard_or_pointer(g
 
     await page.get_by_role("slider").press("ArrowLeft")
     await page.keyboard.press("Enter")
-    await expect(page.locator(".message:has(+ .sought)")).to_contain_text("Go on.")
+    await expect(page.locator(".divider.cut + .sought")).to_be_visible()
     await page.get_by_role("slider").click(position={"x": 5, "y": 50})
     await expect(page.locator(".message:has(+ .sought)")).to_contain_text("First.")
 

@@ -20,7 +20,7 @@ async def test_the_page_and_all_that_it_loads_need_no_token_and_stay_on_the_gate
             file = await anyone.get(url)
             kind = media.get(url.path.rpartition(".")[2], "application/manifest+json")
             assert (file.status_code, file.headers["content-type"].partition(";")[0]) == (200, kind), url
-            waiting += map(url.join, re.findall(r'(?:from |"src": )"([^"]+)"', file.text))
+            waiting += map(url.join, re.findall(r'(?:} from |"src": )"([^"]+)"', file.text))
 
     assert page.url.join("console/pages/session/chart.js") in seen
     policy = page.headers["content-security-policy"]

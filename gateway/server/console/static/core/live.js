@@ -1,10 +1,11 @@
 // One stream of the gateway's events, shared by all that is on the page.
 
-import { eventsOf, request } from "./api.js";
+import { eventsOf, get, request } from "./api.js";
 
 const GATHER_MS = 400;
 const RETRY_MS = 2000;
 const news = new EventTarget();
+const underWay = new Map();
 
 /** Calls `refresh` soon after events that pass `test`, and after a time when some may have been missed. */
 export function watch(signal, test, refresh) {
@@ -17,6 +18,17 @@ export function watch(signal, test, refresh) {
     if (!detail || test(detail)) timer ??= setTimeout(run, GATHER_MS);
   };
   news.addEventListener("news", hear, { signal });
+}
+
+/** Those that ask for the same share one call, unless an event may have made its answer old. */
+export function sharedGet(path) {
+  const key = path.join("/");
+  if (!underWay.has(key))
+    underWay.set(
+      key,
+      get(path).finally(() => underWay.delete(key)),
+    );
+  return underWay.get(key);
 }
 
 /** A browser allows a host six connections in all, so a hidden tab gives its own back. */
@@ -49,4 +61,7 @@ async function stayConnected(signal, showConnection) {
   }
 }
 
-const tell = (event) => news.dispatchEvent(new CustomEvent("news", { detail: event }));
+function tell(event) {
+  underWay.clear();
+  news.dispatchEvent(new CustomEvent("news", { detail: event }));
+}

@@ -70,7 +70,7 @@ class Chat {
   async load() {
     const session = await this.find();
     const { entries = [] } = session ? await get(["sessions", session.id, "entries"]) : {};
-    return { session, rows: paired(entries.filter((entry) => entry.role)) };
+    return { session, rows: paired(conversation(entries)) };
   }
 
   show({ session, rows }) {
@@ -132,6 +132,15 @@ class Chat {
     change();
     if (atEnd) requestAnimationFrame(() => (log.scrollTop = log.scrollHeight));
   }
+}
+
+/** The messages that lead to the newest one in view. A turn that failed is not among them. */
+function conversation(entries) {
+  const messages = new Map(entries.filter((entry) => entry.role).map((entry) => [entry.id, entry]));
+  const line = [];
+  let each = entries.findLast((entry) => entry.role && entry.inView);
+  for (; each; each = messages.get(each.parentId)) line.unshift(each);
+  return line;
 }
 
 function keyForm(key) {

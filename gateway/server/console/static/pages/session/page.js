@@ -3,6 +3,7 @@
 import { get } from "../../core/api.js";
 import { fill, h, keepingState, sync } from "../../core/dom.js";
 import { count, moment } from "../../core/format.js";
+import { sharedGet } from "../../core/live.js";
 import { link, successive } from "../../core/router.js";
 import { setTitle, tab } from "../../parts/shell.js";
 import { empty, region } from "../../parts/states.js";
@@ -75,22 +76,14 @@ function tabbed(session, signal, first) {
   return { nodes: [bar, panel], turnTo };
 }
 
-/** What the parts of the page need to reach one session. Those that ask for the same at once share a call. */
+/** What the parts of the page need to reach one session. */
 function handle(id) {
-  const pending = new Map();
   return {
     id,
     path: (...rest) => ["sessions", id, ...rest],
     link: (name, query) => link(["sessions", id, name], query),
     concerns: (event) => event.sessionId === id,
-    get(name) {
-      if (!pending.has(name))
-        pending.set(
-          name,
-          get(["sessions", id, name]).finally(() => pending.delete(name)),
-        );
-      return pending.get(name);
-    },
+    get: (name) => sharedGet(["sessions", id, name]),
   };
 }
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
@@ -24,6 +25,7 @@ _BATCH_BYTES = 2**19
 _BATCH_DOCUMENTS = 64
 _MOST_PENDING = 20_000
 _PAGE = 2000
+_SHARED_SWEEP_S = 60
 
 
 class Job:
@@ -103,6 +105,9 @@ class Indexer:
     async def _index_history(self) -> None:
         """Takes only what is pending now, or a busy gateway would keep it at full speed for ever."""
         epoch = await self._backend.epoch(self._owner)
+        if self._library.store.peers:
+            # News from other gateways can be lost, so there a sweep holds for only a while.
+            epoch += f" {time.monotonic() // _SHARED_SWEEP_S}"
         async with self._writing():
             missed = await self._sweep() if epoch != self._swept else []
             queue, self._pending, self._swept = dict.fromkeys([*missed, *self._pending]), {}, epoch

@@ -13,7 +13,7 @@ from gateway.memory.tables import ADMITTED, AMONG, HISTORY, about, among, bodies
 from gateway.memory.terms import mentions, terms
 
 _SEEDS = 100
-_POSTINGS = 4000
+_POSTINGS = 2500
 """BM25 costs by the match, so only as many of the rarest terms as have this many choose the candidates."""
 
 

@@ -29,7 +29,7 @@ _STEP = 100
 _BATCH = 10
 """Some providers take no more in one request."""
 _ROWS = 4096
-_SHORTLIST = 1000
+_SHORTLIST = 400
 _CACHED_BYTES = 2**27
 
 
@@ -145,7 +145,8 @@ def _extended(db: sqlite3.Connection, known: _Signs | None) -> _Signs | None:
         return next(iter(parts), None)
     _check_sizes({part.bits.shape[1] for part in parts})
     every_digest = np.concatenate([part.digests for part in parts])
-    return _Signs(epoch, parts[-1].last, every_digest, np.concatenate([part.bits for part in parts]))
+    by_column = np.asfortranarray(np.concatenate([part.bits for part in parts]))
+    return _Signs(epoch, parts[-1].last, every_digest, by_column)
 
 
 def _closest(db: sqlite3.Connection, question: Question, signs: _Signs, query: Vectors) -> dict[int, float]:
@@ -159,7 +160,9 @@ def _closest(db: sqlite3.Connection, question: Question, signs: _Signs, query: V
         admitted = np.isin(digests, np.array([digest for (digest,) in scoped], np.int64))
         digests, bits = digests[admitted], bits[admitted]
     if len(digests) > _SHORTLIST:
-        distances = np.einsum("ij->i", np.bitwise_count(bits ^ wanted), dtype=np.int32)
+        distances = np.zeros(len(bits), np.int32)
+        for column, word in zip(bits.T, wanted[0], strict=True):
+            distances += np.bitwise_count(column ^ word)
         digests = digests[np.argpartition(distances, _SHORTLIST)[:_SHORTLIST]]
     stored = dict(
         db.execute(

@@ -123,7 +123,7 @@ async def test_a_search_keeps_to_its_source_project_session_and_owner(desk, note
 
 
 async def test_a_rare_word_elsewhere_does_not_hide_a_common_one_here(desk, notebook):
-    await desk.session("rare", *(f"common {number}" for number in range(4100)))
+    await desk.session("rare", *(f"common {number}" for number in range(2600)))
     await notebook.save(["common note"])
     assert await found(notebook, "rare common", source="notes") == ["common note"]
 

@@ -70,7 +70,7 @@ async def test_a_passage_is_found_by_meaning_and_embedded_once(embedding, servic
 
 async def test_another_model_or_a_lost_index_embeds_again(embedding):
     async with embedding() as desk:
-        await desk.memory.of("default").save([*NOTES, *(f"Filler {number}" for number in range(1100))])
+        await desk.memory.of("default").save([*NOTES, *(f"Filler {number}" for number in range(500))])
         await desk.memory.of("default").reindex()
         assert await found(desk.memory.of("default"), "dog") == NOTES[:1]
         next(desk.workspace.glob("memory/*.md")).write_text("".join(f"- {note}\n" for note in NOTES))

@@ -3,7 +3,7 @@ WORKDIR /src
 COPY . .
 RUN python -m venv /opt/clawgate \
     && python scripts/prepare --constraints > constraints.txt \
-    && /opt/clawgate/bin/pip install --no-cache-dir -c constraints.txt ".[local]"
+    && /opt/clawgate/bin/pip install --no-cache-dir -c constraints.txt ".[local,postgres]"
 RUN TIKTOKEN_CACHE_DIR=/opt/clawgate/tiktoken \
     /opt/clawgate/bin/python -c "import tiktoken; tiktoken.get_encoding('o200k_base')"
 

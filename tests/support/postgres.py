@@ -20,6 +20,10 @@ class Server:
         self._folder = folder
         self._options = f"-p {self.port} -h 127.0.0.1 -k '' -c fsync={durable} -c shared_buffers=32MB"
 
+    @property
+    def pid(self):
+        return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+
     def url(self, database):
         return f"postgresql://clawgate:{PASSWORD}@127.0.0.1:{self.port}/{database}?sslmode=disable"
 

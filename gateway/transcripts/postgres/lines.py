@@ -109,7 +109,7 @@ class Lines:
 
     async def read(self, session_id: str, nodes: Sequence[Node]) -> list[Entry]:
         rows = await self._database.run(_CHOSEN, id=session_id, numbers=[node.position for node in nodes])
-        lines = dict(rows)
+        lines: dict[str, bytes] = dict(rows)
         if any(node.id not in lines for node in nodes):
             raise unavailable("The session was deleted or restored while it was being read.")
         size = sum(node.size for node in nodes)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, auto
-from typing import Protocol
+from typing import Any, Protocol
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from gateway.conversation.errors import GatewayError
 from gateway.conversation.events import Event
@@ -14,6 +14,13 @@ from gateway.conversation.wire import Dialect, Frame, Reply, Request
 from gateway.dialects.quirks import Quirks
 
 Change = Callable[[Block], Block | None]
+
+
+class Load(Struct, frozen=True, gc=False):
+    """A tool that a history needs from its first `count` messages on. `tool` is one of `Codec.loads`."""
+
+    count: int
+    tool: Raw
 
 
 class Phase(Enum):
@@ -113,17 +120,26 @@ class Codec(Protocol):
     def listing(self, models: Iterable[str]) -> bytes:
         """The body of `GET /v1/models`."""
 
+    def fit_each(self, history: Sequence[Raw], quirks: Quirks) -> tuple[Raw, ...]:
+        """The messages with only those changes that `quirks` demand of each on its own."""
+
     def fit(self, request: Request, quirks: Quirks) -> Request:
-        """The request with only those changes that `quirks` demand, and cache marks where it needs them."""
+        """The changes that are left after `fit_each`, and cache marks where the request needs them."""
 
     def portable(self, message: Message) -> Message:
         """The message with this dialect's own blocks put into words, where words can stand for them."""
 
-    def to_prompt(self, request: Request) -> Prompt:
-        """Raises `GatewayError` naming a field or tool that no other dialect can serve."""
+    def loads(self, message: Message) -> Iterable[str | dict[str, Any]]:
+        """The names or definitions of the tools that this message needs."""
 
-    def from_prompt(self, prompt: Prompt, quirks: Quirks) -> Request:
-        """`prompt` has only plain functions, and only reasoning that this dialect can take."""
+    def to_prompt(self, request: Request, loaded: Sequence[Load]) -> Prompt:
+        """All but the history. Raises `GatewayError` naming a field or tool that no other dialect serves."""
+
+    def to_history(self, messages: Sequence[Message], quirks: Quirks) -> list[Raw]:
+        """`messages` are whole steps, with only reasoning that this dialect can take."""
+
+    def from_prompt(self, prompt: Prompt, quirks: Quirks, earlier: Sequence[Raw] = ()) -> Request:
+        """`prompt` has only plain functions. Its history follows `earlier`, which `to_history` wrote."""
 
     def event_reader(self) -> EventReader: ...
 

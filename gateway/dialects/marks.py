@@ -1,8 +1,8 @@
 """Cache marks, which are the only part of an earlier message that changes from turn to turn."""
 
-import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 from msgspec import Raw
@@ -14,14 +14,14 @@ from gateway.dialects.native import Json, content_parts, load, raw, speaker, wit
 MOST_MARKS = 4
 
 _MARK = "cache_control"
-_SIGN = re.compile(b'"cache_control"')
+_SIGN = b'"cache_control"'
 _UNMARKABLE = ("thinking", "redacted_thinking")
 
 
 def for_claude(request: Request, ttl: str | None = None) -> Request:
     """Marks for a Claude model, over Messages or Chat. A client's own stay, within Anthropic's limits."""
     natives = (request.fields.get("tools", raw([])), *request.system, *request.history)
-    loaded = {index: load(native) for index, native in enumerate(natives) if _SIGN.search(native)}
+    loaded = {index: load(natives[index]) for index in _signed(natives)}
     marked = [block for value in loaded.values() for block in _marked(value)]
     automatic = request.field(_MARK)
     if not marked:
@@ -38,8 +38,17 @@ def for_claude(request: Request, ttl: str | None = None) -> Request:
 
 def lifetime(natives: Sequence[Raw]) -> str | None:
     """The lifetime that a client asks for in these messages."""
-    marked = (block for native in natives if _SIGN.search(native) for block in _marked(load(native)))
+    marked = (block for index in _signed(natives) for block in _marked(load(natives[index])))
     return next((block[_MARK].get("ttl") for block in marked), None)
+
+
+def _signed(natives: Sequence[Raw]) -> Iterator[int]:
+    """Which of them may hold a mark. One search over all their bytes is quicker than one in each."""
+    data, ends = b"".join(natives), list(accumulate(map(len, natives)))
+    found = data.find(_SIGN)
+    while found >= 0:
+        yield (index := bisect_right(ends, found))
+        found = data.find(_SIGN, ends[index])
 
 
 def _marked(value: Any) -> Iterator[Json]:

@@ -14,6 +14,8 @@ from gateway.conversation.wire import Frame, Request
 from gateway.dialects.codec import UpstreamError
 
 Json = dict[str, Any]
+Fields = dict[str, tuple[Raw, ...] | dict[str, Raw] | str | int | float | bool | None]
+"""A body, split one level further down, so that a single scan of it finds each message."""
 P = ParamSpec("P")
 T = TypeVar("T")
 S = TypeVar("S", bound=Struct)
@@ -21,8 +23,7 @@ S = TypeVar("S", bound=Struct)
 UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
 WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
-_FIELDS = json.Decoder(dict[str, Raw])
-_ARRAY = json.Decoder(tuple[Raw, ...])
+_FIELDS = json.Decoder(Fields)
 _OBJECT = json.Decoder(dict[str, Any])
 # Escaped backslashes and whole pairs are matched too, so that only a real, lone half is captured.
 _ESCAPES = re.compile(rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(ud[89a-f][0-9a-f]{2}))", re.I)
@@ -63,8 +64,8 @@ def _decode_mended(decoder: json.Decoder[T], data: bytes) -> T:
         return decoder.decode(_ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data))
 
 
-def split_body(body: bytes) -> tuple[str, bool, dict[str, Raw]]:
-    """A request's model, whether it streams, and its other fields, undecoded."""
+def split_body(body: bytes) -> tuple[str, bool, Fields]:
+    """A request's model, whether it streams, and its other fields."""
     try:
         if not body.isascii():
             body.decode()
@@ -73,34 +74,37 @@ def split_body(body: bytes) -> tuple[str, bool, dict[str, Raw]]:
         raise bad_request(f"The body is not UTF-8 at byte {error.start}. Send it as UTF-8.") from None
     except RecursionError:
         raise bad_request("The body is nested too deeply. Flatten its JSON.") from None
-    except ValidationError:
-        raise bad_request('The body must be a JSON object, such as {"model": ...}.') from None
+    except ValidationError as error:
+        raise bad_request(f'The body must be a JSON object, such as {{"model": ...}} ({error}).') from None
     except DecodeError as error:
         raise bad_request(f"The body is not valid JSON ({error}). Check its quotes and commas.") from None
-    model = _take(fields, "model", str, "a string")
-    stream = _take(fields, "stream", bool, "true or false")
+    model = take(fields, "model", str, "a string")
+    stream = take(fields, "stream", bool, "true or false")
     return model or "", bool(stream), fields
 
 
-def _take(fields: dict[str, Raw], name: str, kind: type[T], wanted: str) -> T | None:
-    value = load(fields.pop(name)) if name in fields else None
+def take(fields: Fields, name: str, kind: type[T], wanted: str) -> T | None:
+    value = fields.pop(name, None)
     if value is None or isinstance(value, kind):
         return value
     raise bad_request(f"`{name}` must be {wanted}.")
 
 
-def split_messages(fields: dict[str, Raw], name: str) -> tuple[Raw, ...]:
+def split_messages(fields: Fields, name: str) -> tuple[Raw, ...]:
     """Take the array of messages out of `fields`."""
     example = f'"{name}": [{{"role": "user", "content": "Hello"}}]'
     if name not in fields:
         raise bad_request(f"`{name}` is missing. Add it, as in {example}.")
-    try:
-        messages = _ARRAY.decode(fields.pop(name))
-    except UNREADABLE:
-        raise bad_request(f"`{name}` must be an array, as in {example}.") from None
+    messages = fields.pop(name)
+    if not isinstance(messages, tuple):
+        raise bad_request(f"`{name}` must be an array, as in {example}.")
     if not messages:
         raise bad_request(f"`{name}` is empty. Send at least one message, as in {example}.")
     return messages
+
+
+def unsplit(fields: Fields) -> dict[str, Raw]:
+    return {name: raw(value) for name, value in fields.items()}
 
 
 def join_body(request: Request, fields: Mapping[str, object]) -> bytes:
@@ -216,7 +220,7 @@ def from_upstream(function: Callable[P, T]) -> Callable[P, T]:
         try:
             return function(*args, **kwargs)
         except (*WRONG_SHAPE, GatewayError) as error:
-            raise UpstreamError(f"the reply has an unexpected shape ({error!r})") from error
+            raise UpstreamError(f"the reply has an unexpected shape ({type(error).__name__})") from error
 
     return guarded
 

@@ -1,5 +1,6 @@
 """Server-sent events: bytes to frames and back. How the bytes were split never changes the frames."""
 
+import re
 from codecs import BOM_UTF8
 
 from gateway.conversation.wire import Frame
@@ -7,6 +8,9 @@ from gateway.dialects.codec import UpstreamError
 
 MAX_EVENT_BYTES = 64 * 2**20
 COMMENT = b": keep-alive\n\n"
+
+_ONE_EVENT = re.compile(rb"(?:event: ([\w.]+)\n)?data: ([^\r\n]+)\n\n")
+"""Nearly every chunk of a live stream is this."""
 
 
 class FrameReader:
@@ -22,6 +26,10 @@ class FrameReader:
 
     def feed(self, chunk: bytes) -> list[Frame]:
         """Raises `UpstreamError` once an event outgrows the limit."""
+        if not (self._size or self._partial) and (whole := _ONE_EVENT.fullmatch(chunk)):
+            self._check(len(chunk))
+            self._after_cr = False
+            return [Frame(whole[2], whole[1].decode() if whole[1] else None)]
         if not chunk:
             return []
         if self._after_cr:

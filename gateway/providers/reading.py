@@ -19,18 +19,27 @@ _LINGER_SECONDS = 2.0
 """How long a finished stream may stay open after its last event. Its usage can still be on the way."""
 
 
+def _chunks(response: httpx.Response) -> AsyncIterator[bytes]:
+    """With nothing to decode, httpx's two layers around the stream only add to each event's cost."""
+    plain = not (response.is_stream_consumed or "content-encoding" in response.headers)
+    if plain and isinstance(response.stream, httpx.AsyncByteStream):
+        return aiter(response.stream)
+    return response.aiter_bytes()
+
+
 class Body:
     """The chunks of a response, up to a limit."""
 
     def __init__(self, response: httpx.Response) -> None:
-        self._chunks = response.aiter_bytes()
+        self._chunks = _chunks(response)
         self._size = 0
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
 
     async def __anext__(self) -> bytes:
-        chunk = await anext(self._chunks)
+        while not (chunk := await anext(self._chunks)):
+            pass
         self._size += len(chunk)
         if self._size > MAX_REPLY_BYTES:
             raise UpstreamError(f"the reply is larger than {MAX_REPLY_BYTES >> 20} MB")

@@ -13,6 +13,7 @@ from pydantic import SecretStr
 from gateway.cache import Cache
 from gateway.conversation.errors import Fault, GatewayError, SetupError
 from gateway.conversation.wire import Frame, Request
+from gateway.dialects.translation import Memo
 from gateway.providers.calls import Call, Emit, Outcome, Target
 from gateway.providers.connection import ProviderFactory
 from gateway.providers.headers import forwards
@@ -40,6 +41,7 @@ class Providers:
         self._summariser = settings.compaction.provider
         self._compacts = settings.compaction.enabled
         self._upstreams: dict[str, Upstream] = {}
+        self._memo = Memo()
         self._cooled_until: dict[str, float] = {}
         self._learned: Cache[tuple[str, str], tuple[int, float]] = Cache(_REMEMBERED_MODELS)
         self._renamed: Cache[str, bool] = Cache(_REMEMBERED_MODELS)
@@ -115,11 +117,11 @@ class Providers:
 
     async def _connect(self, name: str, settings: ProviderSettings, stack: AsyncExitStack) -> Upstream:
         if settings.type in REMOTE_TYPES.values():
-            return Upstream(name, settings)
+            return Upstream(name, settings, self._memo)
         if settings.type == "local":
             from gateway.providers.local import serve
 
-            return Upstream(name, await stack.enter_async_context(serve(settings)))
+            return Upstream(name, await stack.enter_async_context(serve(settings)), self._memo)
         if settings.type not in self._types:
             known = ", ".join([*REMOTE_TYPES.values(), "local", *self._types])
             raise SetupError(
@@ -129,7 +131,7 @@ class Providers:
         connection = await stack.enter_async_context(self._types[settings.type](settings.options))
         key = SecretStr(connection.api_key) if connection.api_key else settings.api_key
         reached = {"type": REMOTE_TYPES[connection.dialect], "base_url": connection.base_url, "api_key": key}
-        return Upstream(name, settings.model_copy(update=reached), connection.transport)
+        return Upstream(name, settings.model_copy(update=reached), self._memo, connection.transport)
 
     async def _ask(
         self, target: Target, request: Request, call: Call, emit: Emit, cap: int | None = None

@@ -5,6 +5,7 @@ import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -19,6 +20,7 @@ NETWORK_ERRORS = (httpx.HTTPError, aiohttp.ClientError, HttpProcessingError, OSE
 
 CONNECT_SECONDS = 10.0
 _SLICE_BYTES = 2**20
+_KNOWN_URLS = 16
 # The lanes bound how many calls run at once, so the pool need not.
 _LIMITS = httpx.Limits(max_connections=None, keepalive_expiry=30)
 
@@ -28,6 +30,7 @@ class Transport:
 
     def __init__(self, base_url: str, silence: float, own: httpx.AsyncBaseTransport | None = None) -> None:
         self.proxy = None if own else proxy_for(base_url)
+        self._parsed = lru_cache(_KNOWN_URLS)(httpx.URL)
         self._timeouts = {"connect": min(CONNECT_SECONDS, silence), "read": silence, "write": silence}
         self._connections = own or _connections(self.proxy, _trust(base_url, self.proxy or ""))
 
@@ -38,7 +41,7 @@ class Transport:
         """POST `body`, or GET without one. Leaving before the reply's end closes the connection."""
         request = httpx.Request(
             "POST" if body else "GET",
-            url,
+            self._parsed(url),
             headers={**headers, "content-length": str(len(body))} if body else headers,
             content=body if len(body) <= _SLICE_BYTES else _slices(body),
             extensions={"timeout": self._timeouts},

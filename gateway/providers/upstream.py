@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import re
+from functools import partial
 from itertools import chain
 
 import httpx
@@ -14,7 +15,7 @@ from gateway.conversation.errors import Fault, GatewayError
 from gateway.conversation.wire import Dialect, Reply, Request
 from gateway.dialects import codec_for
 from gateway.dialects.codec import UpstreamError
-from gateway.dialects.translation import Translation, adapt
+from gateway.dialects.translation import Memo, Translation, adapt
 from gateway.providers.address import endpoint_url
 from gateway.providers.calls import Call, Emit, Outcome, Target
 from gateway.providers.diagnosis import Diagnosis
@@ -60,10 +61,16 @@ def own_dialect(provider: ProviderSettings) -> Dialect:
 
 class Upstream:
     def __init__(
-        self, name: str, settings: ProviderSettings, transport: httpx.AsyncBaseTransport | None = None
+        self,
+        name: str,
+        settings: ProviderSettings,
+        memo: Memo | None = None,
+        transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         self.settings = settings
+        self._memo = memo or Memo()
         self._vendor = Vendor(name, settings)
+        self._urls = {each: endpoint_url(settings.base_url, each, codec_for(each).path) for each in Dialect}
         self._transport = Transport(settings.base_url, settings.timeout_ms / 1000, transport)
 
     async def aclose(self) -> None:
@@ -89,8 +96,9 @@ class Upstream:
     async def complete(
         self, target: Target, request: Request, call: Call, emit: Emit, cap: int | None = None
     ) -> Outcome:
-        size = sum(map(len, chain(request.system, request.history, request.fields.values())))
-        prepared = await offload(size, lambda: self._prepare(target, request, call, cap))
+        dialect = request.dialect if request.dialect in self.settings.dialects else own_dialect(self.settings)
+        prepare = partial(self._prepare, target, request, dialect, call, cap)
+        prepared = await offload(_effort(request, dialect), prepare)
         attempt = 0
         while True:
             reading = Reading(request, prepared.translation, call.input_tokens, emit)
@@ -104,15 +112,16 @@ class Upstream:
             await asyncio.sleep(pause)
             attempt += 1
 
-    def _prepare(self, target: Target, request: Request, call: Call, cap: int | None) -> Prepared:
+    def _prepare(
+        self, target: Target, request: Request, dialect: Dialect, call: Call, cap: int | None
+    ) -> Prepared:
         quirks = self._vendor.quirks(target.model)
-        dialect = request.dialect if request.dialect in self.settings.dialects else own_dialect(self.settings)
         codec, named = codec_for(dialect), replace(request, model=target.model)
         if dialect is request.dialect:
-            translation, sent = None, adapt(named, quirks)
+            translation, sent = None, adapt(named, quirks, self._memo)
         else:
             # Translation may add a cap, and text that our count has not seen.
-            translation = Translation(named, dialect, quirks)
+            translation = Translation(named, dialect, quirks, self._memo)
             room = target.window - call.input_tokens
             sent = codec.capped(translation.request, max(room - room // 8, 16))
         for limit in filter(None, (cap, self.settings.max_output_tokens)):
@@ -121,7 +130,7 @@ class Upstream:
 
     async def _attempt(self, target: Target, prepared: Prepared, call: Call, reading: Reading) -> Outcome:
         settings, dialect = self.settings, prepared.dialect
-        url = endpoint_url(settings.base_url, dialect, codec_for(dialect).path)
+        url = self._urls[dialect]
         headers = request_headers(settings, dialect, call, native=prepared.translation is None)
         diagnosis = Diagnosis(settings, target, call, dialect, url, self._transport.proxy)
         try:
@@ -140,6 +149,12 @@ class Upstream:
         if prepared.quirks.truncates and _truncated(reply, call):
             raise diagnosis.of_truncation(reply.usage.input)
         return Outcome(reply, tuple(reading.relay.held), reply_headers(response.headers))
+
+
+def _effort(request: Request, dialect: Dialect) -> int:
+    """How many bytes take as long to decode. In its own dialect, a request is hardly more than copied."""
+    size = sum(map(len, chain(request.system, request.history, request.fields.values())))
+    return size // 256 + 4 * len(request.history) if dialect is request.dialect else size
 
 
 def _pause_after(error: GatewayError, attempt: int) -> float | None:

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,6 +18,8 @@ from gateway.providers.address import shown
 from gateway.settings.schema import ProviderSettings
 
 Patterns = tuple[re.Pattern[str], ...]
+
+_KNOWN_MODELS = 64
 
 
 class VendorQuirks(Quirks, frozen=True):
@@ -59,8 +61,9 @@ class Vendor:
             (re.compile(rule.get("model", ""), re.I), _checked(rule["quirks"], f"providers.{name}.quirks"))
             for rule in (*rules, {"quirks": provider.quirks})
         ]
+        self.quirks = lru_cache(_KNOWN_MODELS)(self._quirks)
 
-    def quirks(self, model: str) -> VendorQuirks:
+    def _quirks(self, model: str) -> VendorQuirks:
         found = [quirks for pattern, quirks in self._rules if pattern.search(model)]
         return VendorQuirks(**{name: value for quirks in found for name, value in quirks.items()})
 

@@ -28,7 +28,7 @@ def test_unknown_fields_and_blocks_pass_byte_for_byte(dialect):
     novel = user([{"type": "hologram", "z": 1.50, "a": "cgw1_ is only text here"}, marked("Hi")])
     pair = Pair(dialect, dialect, [novel], novelty={"b": 1}, temperature=0.5)
     request = pair.request()
-    assert adapt(request, pair.quirks) == request
+    assert adapt(request, pair.quirks, pair.memo) == request
 
 
 @pytest.mark.parametrize(

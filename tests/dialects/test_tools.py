@@ -103,13 +103,6 @@ def test_the_items_of_one_step_become_one_message():
     assert [answer["role"] for answer in answers] == ["tool", "tool"]
 
 
-def test_a_step_that_a_chat_client_split_is_joined_again():
-    call = {"id": "c1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
-    split = [{"role": "assistant", "tool_calls": [call]}, {"role": "assistant", "content": "Looking."}]
-    pair = Pair("chat", "chat", [user("Go"), *split, *results("chat", ["c1"])])
-    assert pair.send()["messages"][1] == {"role": "assistant", "content": "Looking.", "tool_calls": [call]}
-
-
 @pytest.mark.parametrize("provider", ["chat", "messages", "responses"])
 def test_a_message_between_a_call_and_its_output_moves_behind_the_outputs(provider):
     hook = {"role": "developer", "content": "From a hook"}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.dialects import results, tool, user
 from tests.support.provider import Failure, ScriptedProvider
 from tests.support.talk import Agent, filler, reading
 from tests.support.upstream import entry
@@ -60,3 +61,11 @@ async def test_reasoning_that_a_relay_cannot_decrypt_is_left_out_after_one_refus
         await agent.work(gw, 2)
     assert [old_reasoning(received) for received in provider.turns] == [False, True, False, False]
     assert provider.refusals == []
+
+
+async def test_a_step_that_a_chat_client_split_is_joined_again(gw, provider):
+    call = {"id": "c1", "type": "function", "function": {"name": "read", "arguments": "{}"}}
+    split = [{"role": "assistant", "tool_calls": [call]}, {"role": "assistant", "content": "Looking."}]
+    await gw.chat([user("Go"), *split, *results("chat", ["c1"])], tools=[tool("chat")])
+    joined = {"role": "assistant", "content": "Looking.", "tool_calls": [call]}
+    assert provider.turns[0].body["messages"][1] == joined

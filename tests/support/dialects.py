@@ -13,7 +13,7 @@ from gateway.conversation.wire import Dialect
 from gateway.dialects import codec_for
 from gateway.dialects.quirks import Quirks
 from gateway.dialects.sse import FrameReader
-from gateway.dialects.translation import Translation, adapt
+from gateway.dialects.translation import Memo, Translation, adapt
 from tests.support.provider import Answer, Received
 from tests.support.provider.chat import Chat
 from tests.support.provider.dialect import sse
@@ -89,6 +89,7 @@ class Pair:
         self.history = [user("Hello")] if history is None else history
         self.quirks = Quirks(**quirks or {})
         self.fields = fields
+        self.memo = Memo()
         self.rules = _RULES[provider](late_system=self.quirks.system_role == "system")
 
     def switch(self, provider):
@@ -103,8 +104,8 @@ class Pair:
     def send(self, stream=False):
         """The upstream body, which the provider's rules have accepted."""
         request, same = self.request(stream), self.client is self.provider
-        self.translation = None if same else Translation(request, self.provider, self.quirks)
-        request = adapt(request, self.quirks) if same else self.translation.request
+        self.translation = None if same else Translation(request, self.provider, self.quirks, self.memo)
+        request = adapt(request, self.quirks, self.memo) if same else self.translation.request
         body = self.sent = json.loads(codec_for(self.provider).render(request))
         self.messages, self.tool_names = self.rules.messages(body), self.rules.tool_names(body)
         headers = {"anthropic-version": "2023-06-01"}

@@ -10,7 +10,15 @@ from gateway.conversation.errors import GatewayError
 from gateway.conversation.wire import Dialect, Reply, Request
 from gateway.dialects import openai_shapes
 from gateway.dialects.chat import content, events, fitting, prompt, stream
-from gateway.dialects.native import Json, join_body, load_message, lower_caps, split_body, split_messages
+from gateway.dialects.native import (
+    Json,
+    join_body,
+    load_message,
+    lower_caps,
+    split_body,
+    split_messages,
+    unsplit,
+)
 
 
 class ChatCodec:
@@ -23,9 +31,12 @@ class ChatCodec:
     unseal = staticmethod(content.unseal)
     read = staticmethod(stream.read)
     replay = staticmethod(stream.replay)
+    fit_each = staticmethod(fitting.fit_each)
     fit = staticmethod(fitting.fit)
     portable = staticmethod(content.portable)
+    loads = staticmethod(prompt.loads)
     to_prompt = staticmethod(prompt.read)
+    to_history = staticmethod(prompt.write_history)
     from_prompt = staticmethod(prompt.write)
     event_reader = staticmethod(events.ChatReader)
     event_writer = staticmethod(events.ChatWriter)
@@ -35,7 +46,7 @@ class ChatCodec:
         model, streamed, fields = split_body(body)
         messages = split_messages(fields, "messages")
         system = tuple(takewhile(lambda m: load_message(m).get("role") in ("system", "developer"), messages))
-        return Request(self.dialect, model, streamed, system, messages[len(system) :], fields)
+        return Request(self.dialect, model, streamed, system, messages[len(system) :], unsplit(fields))
 
     def render(self, request: Request) -> bytes:
         fields: Json = {"messages": request.system + request.history, **request.fields}

@@ -14,15 +14,18 @@ from gateway.dialects.native import load_message, raw, speaker, with_fields, wit
 from gateway.dialects.quirks import Quirks
 
 
-def fit(request: Request, quirks: Quirks) -> Request:
-    system, history = request.system, request.history
+def fit_each(history: Sequence[Raw], quirks: Quirks) -> tuple[Raw, ...]:
     if quirks.system_role == "user":
-        system = tuple(_joined(system, "system"))
-        history = tuple(folded for native in history for folded in _as_user(native))
-    history = tuple(_merged(history, quirks.merge_roles))
-    if quirks.reasoning_content:
-        history = tuple(map(_with_reasoning, history))
-    request = _fitted_fields(replace(request, system=system, history=history), quirks)
+        history = [folded for native in history for folded in _as_user(native)]
+    return tuple(map(_with_reasoning, history) if quirks.reasoning_content else history)
+
+
+def fit(request: Request, quirks: Quirks) -> Request:
+    if quirks.system_role == "user":
+        request = replace(request, system=tuple(_joined(request.system, "system")))
+    if quirks.merge_roles:
+        request = replace(request, history=tuple(_alternating(request.history, quirks)))
+    request = _fitted_fields(request, quirks)
     return marks.for_claude(request) if quirks.cache_marks else request
 
 
@@ -39,12 +42,10 @@ def _as_user(native: Raw) -> list[Raw]:
     return content.encode([Message("user", tuple(map(reminder, content.decode(native).blocks)))])
 
 
-def _merged(history: Sequence[Raw], alternating: bool) -> Iterator[Raw]:
-    """An older Codex splits one step into several messages, which parts a call from its result."""
+def _alternating(history: Sequence[Raw], quirks: Quirks) -> Iterator[Raw]:
     for role, group in groupby(history, speaker):
         run = list(group)
-        split = role == "assistant" and any(load_message(native).get("tool_calls") for native in run[:-1])
-        yield from _joined(run, role) if split or (alternating and role in ("user", "assistant")) else run
+        yield from fit_each(_joined(run, role), quirks) if run[1:] and role in ("user", "assistant") else run
 
 
 def _joined(natives: Sequence[Raw], role: str) -> Sequence[Raw]:

@@ -1,12 +1,15 @@
 """Chat requests to neutral prompts and back."""
 
-from msgspec import Struct
+from collections.abc import Sequence
+
+from msgspec import Raw, Struct
 
 from gateway.conversation.messages import Message
 from gateway.conversation.prompt import Format, Prompt, Tool, Tuning
 from gateway.conversation.wire import Dialect, Request
 from gateway.dialects import marks, openai_shapes
 from gateway.dialects.chat import content
+from gateway.dialects.codec import Load
 from gateway.dialects.native import Json, present, raw_fields, read_fields, refuse_fields, untranslatable
 from gateway.dialects.quirks import Quirks
 from gateway.dialects.tools import Offer, parameters
@@ -29,7 +32,7 @@ class _Fields(Struct):
     n: int = 1
 
 
-def read(request: Request) -> Prompt:
+def read(request: Request, loaded: Sequence[Load]) -> Prompt:
     refuse_fields(request, "audio", "functions", "logprobs", "web_search_options")
     fields = read_fields(request, _Fields)
     if fields.n != 1:
@@ -38,7 +41,7 @@ def read(request: Request) -> Prompt:
         request.model,
         request.stream,
         system=tuple(map(content.decode, request.system)),
-        history=tuple(map(content.decode, request.history)),
+        history=(),
         tools=_tools(fields.tools),
         choice=openai_shapes.read_choice(fields.tool_choice, fields.parallel_tool_calls),
         format=openai_shapes.read_format(fields.response_format),
@@ -53,6 +56,11 @@ def read(request: Request) -> Prompt:
     )
 
 
+def loads(message: Message) -> tuple[()]:
+    """Chat has all its tools from the start."""
+    return ()
+
+
 def _tools(natives: list[Json]) -> tuple[Tool, ...]:
     offer = Offer()
     for native in natives:
@@ -64,7 +72,7 @@ def _tools(natives: list[Json]) -> tuple[Tool, ...]:
     return offer.tools()
 
 
-def write(prompt: Prompt, quirks: Quirks) -> Request:
+def write(prompt: Prompt, quirks: Quirks, earlier: Sequence[Raw] = ()) -> Request:
     tuning = prompt.tuning
     fields = raw_fields(
         **_tool_fields(prompt),
@@ -78,12 +86,17 @@ def write(prompt: Prompt, quirks: Quirks) -> Request:
     )
     # Many chat templates take only one system message.
     blocks = tuple(block for message in prompt.system for block in message.blocks)
-    system, history = content.encode([Message("system", blocks)]), tuple(content.encode(prompt.history))
+    system = content.encode([Message("system", blocks)])
+    history = (*earlier, *write_history(prompt.history, quirks))
     if quirks.cache_breakpoints:
         history = marks.for_openai(history, "text")
     request = Request(Dialect.CHAT, prompt.model, prompt.stream, tuple(system), history, fields)
     # Marked here, where the client's lifetime is still known.
     return marks.for_claude(request, tuning.cache_ttl) if quirks.cache_marks else request
+
+
+def write_history(messages: Sequence[Message], quirks: Quirks) -> list[Raw]:
+    return content.encode(messages)
 
 
 def _tool_fields(prompt: Prompt) -> Json:

@@ -133,17 +133,21 @@ class _Choice:
 
     def add(self, choice: Json) -> bool:
         """Whether it brought any content."""
-        _check(choice)
         delta = choice.pop("delta", None) or {}
+        if any(choice.values()):
+            self._add_fields(choice)
         delta.pop("role", None)
         said = any(delta.values())
         for fragment in delta.pop("tool_calls", None) or ():
             self._add_call(fragment)
         merge(self._message, delta)
+        return said
+
+    def _add_fields(self, choice: Json) -> None:
+        _check(choice)
         if logprobs := choice.pop("logprobs", None):
             merge(self.fields, {"logprobs": logprobs})
         self.fields.update((key, value) for key, value in choice.items() if value)
-        return said
 
     def _add_call(self, fragment: Json) -> None:
         number, opens = self._tracker.place(fragment)
@@ -175,7 +179,9 @@ class ChatAssembler:
         chunk = load_upstream(frame.data)
         for choice in chunk.pop("choices", None) or ():
             self._add(choice)
-        self._fields.update((key, value) for key, value in chunk.items() if value or key not in self._fields)
+        for key, value in chunk.items():
+            if value or key not in self._fields:
+                self._fields[key] = value
         return self._phase
 
     def _add(self, choice: Json) -> None:

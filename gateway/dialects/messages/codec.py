@@ -18,6 +18,7 @@ from gateway.dialects.native import (
     raw,
     split_body,
     split_messages,
+    unsplit,
     with_fields,
 )
 
@@ -32,9 +33,12 @@ class MessagesCodec:
     unseal = staticmethod(content.unseal)
     read = staticmethod(stream.read)
     replay = staticmethod(stream.replay)
+    fit_each = staticmethod(fitting.fit_each)
     fit = staticmethod(fitting.fit)
     portable = staticmethod(foreign.portable)
+    loads = staticmethod(prompt.loads)
     to_prompt = staticmethod(prompt.read)
+    to_history = staticmethod(prompt.write_history)
     from_prompt = staticmethod(prompt.write)
     event_reader = staticmethod(events.MessagesReader)
     event_writer = staticmethod(events.MessagesWriter)
@@ -43,12 +47,10 @@ class MessagesCodec:
         model, streamed, fields = split_body(body)
         history = split_messages(fields, "messages")
         system = fields.pop("system", None)
-        if system is None or bytes(system) == b"null":
-            return Request(self.dialect, model, streamed, (), history, fields)
-        if bytes(system)[:1] not in b'["':
+        if not isinstance(system, str | tuple | None):
             raise bad_request("`system` must be a string or an array of text blocks.")
-        opening = raw({"role": "system", "content": system})
-        return Request(self.dialect, model, streamed, (opening,), history, fields)
+        opening = () if system is None else (raw({"role": "system", "content": system}),)
+        return Request(self.dialect, model, streamed, opening, history, unsplit(fields))
 
     def render(self, request: Request) -> bytes:
         system = {"system": _system(request.system)} if request.system else {}

@@ -1,6 +1,7 @@
 """A Messages request as one provider needs it."""
 
 import re
+from collections.abc import Sequence
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -17,16 +18,20 @@ _BLANK_TEXT = re.compile(rb'text":\s*"(?: |\\[nrt])*"')
 _BLANK_SIGNATURE = re.compile(rb'signature":\s*(?:""|null)')
 
 
-def fit(request: Request, quirks: Quirks) -> Request:
-    system = request.system
-    history = rewritten(request.history, _BLANK_TEXT, lambda native: content.edit(native, _unless_blank))
+def fit_each(history: Sequence[Raw], quirks: Quirks) -> tuple[Raw, ...]:
+    history = rewritten(history, _BLANK_TEXT, lambda native: content.edit(native, _unless_blank))
     if quirks.attribution:
         history = rewritten(history, _BLANK_SIGNATURE, lambda native: content.edit(native, _unless_unsigned))
-    else:
-        system = rewritten(system, _ATTRIBUTION, lambda native: content.edit(native, foreign.unattributed))
     if quirks.system_role == "user":
         history = tuple(folded for native in history for folded in _as_user(native))
-    return marks.for_claude(_fitted_thinking(replace(request, system=system, history=history), quirks))
+    return history
+
+
+def fit(request: Request, quirks: Quirks) -> Request:
+    if not quirks.attribution:
+        system = rewritten(request.system, _ATTRIBUTION, lambda n: content.edit(n, foreign.unattributed))
+        request = replace(request, system=system)
+    return marks.for_claude(_fitted_thinking(request, quirks))
 
 
 def _unless_blank(block: Block) -> Block | None:

@@ -2,15 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gateway.conversation.messages import Block, Message, Opaque, Reasoning, Text, ToolCall, ToolResult
 from gateway.conversation.prompt import Choice, Format, Prompt, Tool, Tuning
 from gateway.conversation.wire import Dialect, Request
 from gateway.dialects import carriers, marks
+from gateway.dialects.codec import Load
 from gateway.dialects.messages import content, thinking
-from gateway.dialects.native import Json, present, raw, raw_fields, read_fields, refuse_fields, untranslatable
+from gateway.dialects.native import (
+    Json,
+    load,
+    present,
+    raw,
+    raw_fields,
+    read_fields,
+    refuse_fields,
+    untranslatable,
+)
 from gateway.dialects.quirks import Quirks
 from gateway.dialects.tools import Offer, is_closed, parameters
 
@@ -31,18 +41,17 @@ class _Fields(Struct):
     metadata: Json = {}
 
 
-def read(request: Request) -> Prompt:
+def read(request: Request, loaded: Sequence[Load]) -> Prompt:
     refuse_fields(request, "container", "mcp_servers")
     fields = read_fields(request, _Fields)
-    history = tuple(map(content.decode, request.history))
     shape = fields.output_config.get("format") or fields.output_format
     user = fields.metadata.get("user_id")
     return Prompt(
         request.model,
         request.stream,
         system=tuple(map(content.decode, request.system)),
-        history=history,
-        tools=_tools(fields.tools, history),
+        history=(),
+        tools=_tools(fields.tools, loaded),
         choice=_choice(fields.tool_choice),
         format=Format(shape["schema"], strict=is_closed(shape["schema"])) if shape else None,
         tuning=Tuning(
@@ -57,7 +66,7 @@ def read(request: Request) -> Prompt:
     )
 
 
-def _tools(natives: list[Json], history: Sequence[Message]) -> tuple[Tool, ...]:
+def _tools(natives: list[Json], loaded: Sequence[Load]) -> tuple[Tool, ...]:
     """A deferred tool is offered once the history loads it, or at once if the client cannot search."""
     offer, deferred = Offer(), {}
     hosted_search = any(str(native.get("type")).startswith(_HOSTED_SEARCH) for native in natives)
@@ -66,15 +75,18 @@ def _tools(natives: list[Json], history: Sequence[Message]) -> tuple[Tool, ...]:
             deferred[native["name"]] = native
         else:
             _add(offer, native, 0)
-    for count, message in enumerate(history, 1):
-        for loaded in (loaded for block in message.blocks for loaded in _loads(block)):
-            if definition := deferred.pop(loaded, None) if isinstance(loaded, str) else loaded:
-                _add(offer, definition, count)
+    for each in loaded:
+        tool = load(each.tool)
+        if definition := deferred.pop(tool, None) if isinstance(tool, str) else tool:
+            _add(offer, definition, each.count)
     return offer.tools()
 
 
+def loads(message: Message) -> Iterator[str | Json]:
+    return (tool for block in message.blocks for tool in _loads(block))
+
+
 def _loads(block: Block) -> Iterator[str | Json]:
-    """The names or definitions of the tools that this block needs."""
     match block:
         case ToolCall(name=name) | Opaque(kind="tool_reference", native={"tool_name": name}):
             yield name
@@ -108,7 +120,7 @@ def _choice(native: Json) -> Choice:
     raise untranslatable(f"The `tool_choice` type `{native['type']}`")
 
 
-def write(prompt: Prompt, quirks: Quirks) -> Request:
+def write(prompt: Prompt, quirks: Quirks, earlier: Sequence[Raw] = ()) -> Request:
     tuning, shape = prompt.tuning, prompt.format
     cap = tuning.cap or quirks.default_cap
     # A model that is made to call a tool cannot think first.
@@ -128,10 +140,12 @@ def write(prompt: Prompt, quirks: Quirks) -> Request:
         stop_sequences=[stop for stop in tuning.stop if stop.strip()] or None,
     )
     opening = (raw({"role": "system", "content": content.native_blocks(system)}),) if system else ()
-    history = content.encode(
-        [_unsigned(m) for m in prompt.history] if quirks.reasoning_content else prompt.history
-    )
-    return Request(Dialect.MESSAGES, prompt.model, prompt.stream, opening, tuple(history), fields)
+    history = (*earlier, *write_history(prompt.history, quirks))
+    return Request(Dialect.MESSAGES, prompt.model, prompt.stream, opening, history, fields)
+
+
+def write_history(messages: Sequence[Message], quirks: Quirks) -> list[Raw]:
+    return content.encode(list(map(_unsigned, messages)) if quirks.reasoning_content else messages)
 
 
 def _sampling(tuning: Tuning) -> Json:

@@ -8,15 +8,16 @@ from gateway.conversation.errors import GatewayError
 from gateway.conversation.wire import Dialect, Reply, Request
 from gateway.dialects import openai_shapes
 from gateway.dialects.native import (
+    Fields,
     Json,
-    bad_request,
     join_body,
-    load,
     load_message,
     lower_caps,
     raw,
     split_body,
     split_messages,
+    take,
+    unsplit,
 )
 from gateway.dialects.responses import content, events, fitting, foreign, prompt, stream
 
@@ -33,9 +34,12 @@ class ResponsesCodec:
     unseal = staticmethod(content.unseal)
     read = staticmethod(stream.read)
     replay = staticmethod(stream.replay)
+    fit_each = staticmethod(fitting.fit_each)
     fit = staticmethod(fitting.fit)
     portable = staticmethod(foreign.portable)
+    loads = staticmethod(prompt.loads)
     to_prompt = staticmethod(prompt.read)
+    to_history = staticmethod(prompt.write_history)
     from_prompt = staticmethod(prompt.write)
     event_reader = staticmethod(events.ResponsesReader)
     event_writer = staticmethod(events.ResponsesWriter)
@@ -46,7 +50,7 @@ class ResponsesCodec:
         items = _input(fields)
         leading = tuple(takewhile(_is_standing, items))
         system = _instructions(fields) + leading
-        return Request(self.dialect, model, streamed, system, items[len(leading) :], fields)
+        return Request(self.dialect, model, streamed, system, items[len(leading) :], unsplit(fields))
 
     def render(self, request: Request) -> bytes:
         fields: Json = {}
@@ -80,22 +84,19 @@ class ResponsesCodec:
         return error.status, json.encode({"error": openai_shapes.error_object(error)})
 
 
-def _input(fields: dict[str, Raw]) -> tuple[Raw, ...]:
-    given = bytes(memoryview(fields.get("input", b"[]"))[:2])
-    if given[:1] == b'"':
+def _input(fields: Fields) -> tuple[Raw, ...]:
+    given = fields.get("input", ())
+    if isinstance(given, str):
         return (raw({"type": "message", "role": "user", "content": fields.pop("input")}),)
-    if given == b"[]" and any(load(fields[name]) for name in _STORED_INPUT if name in fields):
+    if given == () and any(map(fields.get, _STORED_INPUT)):
         fields.pop("input", None)
         return ()
     return split_messages(fields, "input")
 
 
-def _instructions(fields: dict[str, Raw]) -> tuple[Raw, ...]:
-    text = load(fields.pop("instructions")) if "instructions" in fields else None
-    if text is None:
+def _instructions(fields: Fields) -> tuple[Raw, ...]:
+    if (text := take(fields, "instructions", str, "a string")) is None:
         return ()
-    if not isinstance(text, str):
-        raise bad_request("`instructions` must be a string.")
     return (raw({"type": content.INSTRUCTIONS, "role": "system", "content": text}),)
 
 

@@ -16,13 +16,14 @@ from gateway.dialects.responses import content
 _CARRIER = re.compile(carriers.MARK.encode())
 
 
+def fit_each(history: Sequence[Raw], quirks: Quirks) -> tuple[Raw, ...]:
+    history = rewritten(history, _CARRIER, _disowned)
+    return tuple(map(_as_user, history)) if quirks.system_role == "user" else history
+
+
 def fit(request: Request, quirks: Quirks) -> Request:
-    history = rewritten(request.history, _CARRIER, _disowned)
-    if quirks.system_role == "user":
-        history = tuple(map(_as_user, history))
     if quirks.adjacent_results:
-        history = _outputs_first(history)
-    request = replace(request, history=history)
+        request = replace(request, history=_outputs_first(request.history))
     return without_fields(request, "reasoning") if quirks.reasoning_effort is False else request
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gateway.conversation.messages import Message, Opaque, ToolResult
 from gateway.conversation.prompt import Format, Prompt, Tool, Tuning
 from gateway.conversation.wire import Dialect, Request
 from gateway.dialects import marks, openai_shapes
-from gateway.dialects.native import Json, raw, raw_fields, read_fields, refuse_fields
+from gateway.dialects.codec import Load
+from gateway.dialects.native import Json, load, raw, raw_fields, read_fields, refuse_fields
 from gateway.dialects.quirks import Quirks
 from gateway.dialects.responses import content
 from gateway.dialects.tools import Offer, parameters
@@ -29,17 +30,16 @@ class _Fields(Struct):
     prompt_cache_key: str | None = None
 
 
-def read(request: Request) -> Prompt:
+def read(request: Request, loaded: Sequence[Load]) -> Prompt:
     refuse_fields(request, "background", "conversation", "prompt", "top_logprobs")
     fields = read_fields(request, _Fields)
     system = tuple(map(content.decode, request.system))
-    history = tuple(map(content.decode, request.history))
     return Prompt(
         request.model,
         request.stream,
         system,
-        history,
-        tools=_tools([*fields.tools, *(tool for message in system for tool in _loads(message))], history),
+        history=(),
+        tools=_tools([*fields.tools, *(tool for message in system for tool in loads(message))], loaded),
         choice=openai_shapes.read_choice(fields.tool_choice, fields.parallel_tool_calls),
         format=openai_shapes.read_format(fields.text.get("format")),
         tuning=Tuning(
@@ -52,15 +52,14 @@ def read(request: Request) -> Prompt:
     )
 
 
-def _tools(natives: list[Json], history: Sequence[Message]) -> tuple[Tool, ...]:
+def _tools(natives: list[Json], loaded: Sequence[Load]) -> tuple[Tool, ...]:
     """A deferred tool is offered once the history loads it, or at once if the client cannot search."""
     offer = Offer()
     defers = any(map(_is_client_search, natives))
     for native in natives:
         _add(offer, native, {}, 0, defers)
-    for count, message in enumerate(history, 1):
-        for native in _loads(message):
-            _add(offer, native, {}, count, defers=False)
+    for each in loaded:
+        _add(offer, load(each.tool), {}, each.count, defers=False)
     return offer.tools()
 
 
@@ -68,7 +67,7 @@ def _is_client_search(native: Json) -> bool:
     return native.get("type") == content.TOOL_SEARCH and native.get("execution") == "client"
 
 
-def _loads(message: Message) -> list[Json]:
+def loads(message: Message) -> list[Json]:
     match message.blocks:
         case (
             Opaque(kind="additional_tools" | "tool_search_output", native={"tools": list(tools)})
@@ -95,7 +94,7 @@ def _add(offer: Offer, native: Json, namespace: Json, since: int, defers: bool) 
         offer.add_hosted(str(kind))
 
 
-def write(prompt: Prompt, quirks: Quirks) -> Request:
+def write(prompt: Prompt, quirks: Quirks, earlier: Sequence[Raw] = ()) -> Request:
     tuning, reasons = prompt.tuning, quirks.reasoning_effort is not False
     fields = raw_fields(
         **_tool_fields(prompt),
@@ -110,10 +109,14 @@ def write(prompt: Prompt, quirks: Quirks) -> Request:
     )
     text = "\n\n".join(message.text for message in prompt.system)
     system = (raw({"type": content.INSTRUCTIONS, "role": "system", "content": text}),) if text else ()
-    history = tuple(raw(item) for message in prompt.history for item in _items(message, quirks))
+    history = (*earlier, *write_history(prompt.history, quirks))
     if quirks.cache_breakpoints:
         history = marks.for_openai(history, "input_text")
     return Request(Dialect.RESPONSES, prompt.model, prompt.stream, system, history, fields)
+
+
+def write_history(messages: Sequence[Message], quirks: Quirks) -> list[Raw]:
+    return [raw(item) for message in messages for item in _items(message, quirks)]
 
 
 def _items(message: Message, quirks: Quirks) -> Iterator[Json]:

@@ -1,12 +1,13 @@
 """From any dialect to any other, through the neutral model.
 
-Nothing is remembered between requests: what a provider needs back travels in `carriers`. The translation of
-a longer history extends that of a shorter one, so caches and signed thinking stay valid.
+What a provider needs back travels in `carriers`, so a `Memo` only saves work. The translation of a longer
+history extends that of a shorter one, so caches and signed thinking stay valid.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -18,7 +19,11 @@ from gateway.dialects.native import WRONG_SHAPE, bad_request, rewritten, without
 from gateway.dialects.quirks import Quirks
 from gateway.dialects.translation import history
 from gateway.dialects.translation.functions import Functions
+from gateway.dialects.translation.outline import Outline
+from gateway.dialects.translation.passages import Memo, Passage, detached, split, weight
 from gateway.dialects.translation.replies import ReplyTranslator
+
+__all__ = ["Memo", "Translation", "adapt", "convert"]
 
 _CARRIER = re.compile(carriers.MARK.encode())
 
@@ -26,25 +31,26 @@ _CARRIER = re.compile(carriers.MARK.encode())
 class Translation:
     """One request in another dialect, and the way back for its reply. May raise `GatewayError`."""
 
-    def __init__(self, request: Request, target: Dialect, quirks: Quirks) -> None:
+    def __init__(self, request: Request, target: Dialect, quirks: Quirks, memo: Memo) -> None:
         self._client, self._provider = codec_for(request.dialect), codec_for(target)
         with _blaming_the_client():
-            prompt = self._prompt = self._client.to_prompt(request)
-            self._functions = Functions(prompt.tools)
+            outline = Outline(request.history, self._client, memo)
+            prompt = self._prompt = self._client.to_prompt(request, outline.loads)
+            self._functions, self._calls = Functions(prompt.tools), outline.calls
             plain = replace(
                 prompt,
                 system=tuple(history.system(map(self._client.portable, prompt.system))),
-                history=history.for_provider(
-                    map(self._client.portable, prompt.history), self._functions, target, quirks
-                ),
                 tools=self._functions.offered(prompt.choice),
                 choice=self._functions.renamed(prompt.choice),
             )
-            self.request = _fitted(self._provider.from_prompt(plain, quirks), quirks)
+            written = self._provider.from_prompt(plain, quirks, self._history(outline, quirks, memo))
+            self.request = _fitted(written, quirks)
 
     def stream(self, input_tokens: int) -> ReplyTranslator:
         """`input_tokens` is our estimate, which stands until the provider reports its own."""
-        return ReplyTranslator(self._prompt, self._functions, self._provider, self._client, input_tokens)
+        return ReplyTranslator(
+            self._prompt, self._functions, self._calls, self._provider, self._client, input_tokens
+        )
 
     def reply(self, upstream: Reply, input_tokens: int) -> Reply:
         """A plain reply takes the way of a streamed one, so the two cannot disagree."""
@@ -52,6 +58,24 @@ class Translation:
         for frame in translator.whole(upstream):
             assembler.feed(frame)
         return assembler.finish()
+
+    def _history(self, outline: Outline, quirks: Quirks, memo: Memo) -> tuple[Raw, ...]:
+        provider, natives, used = self._provider, list[Raw](), set[str]()
+
+        def translated(passage: Passage) -> tuple[tuple[tuple[Raw, ...], tuple[str, ...]], int]:
+            ids = history.CallIds(provider.dialect, used)
+            steps = history.for_provider(
+                outline.messages(passage), passage.start, self._functions, ids, quirks
+            )
+            written = provider.fit_each(provider.to_history(steps, quirks), quirks)
+            return (detached(written), tuple(ids.given)), weight([*written, *ids.given])
+
+        how = (self._client.dialect, provider.dialect, quirks, self._functions.bearing)
+        for passage in outline.passages:
+            written, given = memo.recall(passage, (how, passage.start), translated)
+            natives += written
+            used.update(given)
+        return tuple(natives)
 
 
 def convert(natives: Sequence[Raw], source: Dialect, target: Dialect) -> list[Raw]:
@@ -61,7 +85,7 @@ def convert(natives: Sequence[Raw], source: Dialect, target: Dialect) -> list[Ra
     return codec_for(target).encode(history.for_storage(messages, target))
 
 
-def adapt(request: Request, quirks: Quirks) -> Request:
+def adapt(request: Request, quirks: Quirks, memo: Memo) -> Request:
     """A request for a provider of its own dialect, without what earlier translations left in it."""
     codec = codec_for(request.dialect)
 
@@ -75,9 +99,17 @@ def adapt(request: Request, quirks: Quirks) -> Request:
                 return replace(block, call_id=history.provider_id(call_id, codec.dialect))
         return block
 
+    def changed(passage: Passage) -> tuple[tuple[Raw, ...] | Literal[False], int]:
+        natives = rewritten(passage.natives, _CARRIER, lambda native: codec.edit(native, unpacked))
+        natives = codec.fit_each(natives, quirks)
+        return (False, 0) if natives == passage.natives else (detached(natives), weight(natives))
+
     with _blaming_the_client():
-        natives = rewritten(request.history, _CARRIER, lambda native: codec.edit(native, unpacked))
-        return _fitted(replace(request, history=natives), quirks)
+        fitted: list[Raw] = []
+        for passage in split(request.history):
+            natives = memo.recall(passage, (codec.dialect, quirks), changed)
+            fitted += passage.natives if natives is False else natives
+        return _fitted(replace(request, history=tuple(fitted)), quirks)
 
 
 def _fitted(request: Request, quirks: Quirks) -> Request:

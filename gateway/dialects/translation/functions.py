@@ -1,11 +1,12 @@
 """Every tool as a plain function with a portable name, which is all that every provider understands."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
 from gateway.conversation.messages import ToolCall
 from gateway.conversation.prompt import Choice, Tool
+from gateway.dialects.carriers import digest
 from gateway.dialects.native import bad_request, dumps, json_object
 from gateway.dialects.tools import Key, flat_name, hashed_name, key_of
 
@@ -29,6 +30,11 @@ class Functions:
             key = key_of(tool.namespace, tool.name)
             name = self._names[key] = hashed_name(key) if flat_name(key) in self._tools else flat_name(key)
             self._tools[name] = tool
+
+    @property
+    def bearing(self) -> Hashable:
+        """All that the translation of a history depends on."""
+        return self.changed_at, digest([key for key, name in self._names.items() if name != flat_name(key)])
 
     def offered(self, choice: Choice) -> tuple[Tool, ...]:
         """Forcing one tool leaves the list, and so the cache, as it is."""

@@ -1,7 +1,7 @@
 """A neutral history in the shape that every dialect accepts. No message depends on a later step."""
 
 from base64 import b64decode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 
 from gateway.conversation.messages import (
@@ -33,9 +33,10 @@ def system(messages: Iterable[Message]) -> Iterator[Message]:
 
 
 def for_provider(
-    messages: Iterable[Message], functions: Functions, target: Dialect, quirks: Quirks
+    messages: Iterable[Message], start: int, functions: Functions, ids: "CallIds", quirks: Quirks
 ) -> tuple[Message, ...]:
-    """Thinking that is bound to an earlier list of tools is left out, like another provider's."""
+    """The messages from `start` on, without another provider's thinking or any bound to earlier tools."""
+    target = ids.target
     takes_plain = target is Dialect.CHAT or (target is Dialect.MESSAGES and quirks.reasoning_content)
 
     def keeps(block: Block, index: int) -> bool:
@@ -47,9 +48,8 @@ def for_provider(
 
     own = (
         Message(message.role, tuple(_checked(b, message.role) for b in message.blocks if keeps(b, index)))
-        for index, message in enumerate(messages)
+        for index, message in enumerate(messages, start)
     )
-    ids = _CallIds(target)
     return tuple(_lowered(step, functions, ids, target) for step in _steps(own, target))
 
 
@@ -64,28 +64,35 @@ def provider_id(call_id: str, target: Dialect) -> str:
     return carriers.own_id(call_id, target) or carriers.portable_id(call_id)
 
 
-class _CallIds:
-    """Ids that `target` accepts. They are unique, except where a Chat provider itself repeated one."""
+class CallIds:
+    """Ids that `target` accepts. None is given twice, except where a Chat provider itself repeated one."""
 
-    def __init__(self, target: Dialect) -> None:
-        self._target = target
-        self._used: set[str] = set()
+    def __init__(self, target: Dialect, earlier: Set[str] = frozenset()) -> None:
+        self.target = target
+        self.given: set[str] = set()
+        self._earlier = earlier
         self._open: dict[str, list[str]] = {}
 
+    def next_step(self) -> None:
+        """Results follow their own step, so a call that is unanswered by now takes none."""
+        self._open.clear()
+
     def call(self, call_id: str) -> str:
-        sent = provider_id(call_id, self._target)
-        if sent in self._used and not (self._target is Dialect.CHAT and carriers.is_carrier(call_id)):
-            sent = f"call_{carriers.digest(call_id, len(self._used))}"
-        self._used.add(sent)
+        sent = provider_id(call_id, self.target)
+        repeated = sent in self.given or sent in self._earlier
+        if repeated and not (self.target is Dialect.CHAT and carriers.is_carrier(call_id)):
+            sent = f"call_{carriers.digest(call_id, len(self._earlier) + len(self.given))}"
+        if sent not in self._earlier:
+            self.given.add(sent)
         self._open.setdefault(call_id, []).append(sent)
         return sent
 
     def result(self, call_id: str) -> str:
         waiting = self._open.get(call_id)
-        return waiting.pop(0) if waiting else provider_id(call_id, self._target)
+        return waiting.pop(0) if waiting else provider_id(call_id, self.target)
 
 
-class _StoredIds(_CallIds):
+class _StoredIds(CallIds):
     def call(self, call_id: str) -> str:
         return call_id if carriers.is_carrier(call_id) else carriers.portable_id(call_id)
 
@@ -122,7 +129,9 @@ def _without_loose_end(blocks: list[Block], target: Dialect) -> tuple[Block, ...
     return tuple(blocks if end and target is Dialect.CHAT else blocks[:end])
 
 
-def _lowered(message: Message, functions: Functions, ids: _CallIds, target: Dialect) -> Message:
+def _lowered(message: Message, functions: Functions, ids: CallIds, target: Dialect) -> Message:
+    if message.role == "assistant":
+        ids.next_step()
     blocks: list[Block] = []
     for block in message.blocks:
         if isinstance(block, ToolCall):

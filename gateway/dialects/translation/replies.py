@@ -23,7 +23,13 @@ class ReplyTranslator:
     """Raises `UpstreamError` where the provider's stream fails or stops short. `phase` is that stream's."""
 
     def __init__(
-        self, prompt: Prompt, functions: Functions, provider: Codec, client: Codec, input_tokens: int
+        self,
+        prompt: Prompt,
+        functions: Functions,
+        ids: Iterable[str],
+        provider: Codec,
+        client: Codec,
+        input_tokens: int,
     ) -> None:
         self.phase = Phase.OPENING
         self._provider = provider
@@ -33,7 +39,7 @@ class ReplyTranslator:
         self._stops = Stops(prompt.tuning.stop)
         self._functions = functions
         self._input_tokens = input_tokens
-        self._ids = {call.id for message in prompt.history for call in message.calls}
+        self._ids = set(ids)
         self._call = ToolCall("", "", "")
 
     @from_upstream

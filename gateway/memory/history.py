@@ -10,6 +10,7 @@ from gateway.conversation.errors import GatewayError
 from gateway.conversation.messages import Message, Text, ToolResult
 from gateway.dialects import codec_for
 from gateway.memory.backend import Passage, Voice
+from gateway.memory.privacy import Privacy
 from gateway.memory.text import pieces
 from gateway.transcripts.entries import Header, MessageEntry
 
@@ -19,7 +20,8 @@ _OWN_TOOLS = re.compile(r"(?:memory|history)_(?:search|get)$")
 """A search must not find its own question."""
 
 
-def passages(header: Header, entries: Sequence[MessageEntry]) -> list[Passage]:
+def passages(header: Header, entries: Sequence[MessageEntry], privacy: Privacy) -> list[Passage]:
+    """Keys go before the text is split, since half of one would not be recognised."""
     return [
         Passage(
             source="history",
@@ -32,7 +34,7 @@ def passages(header: Header, entries: Sequence[MessageEntry]) -> list[Passage]:
         )
         for entry in entries
         for voice, text in _said(entry)
-        for _, piece in pieces(_ends(text))
+        for _, piece in pieces(privacy.without_keys(_ends(text)))
     ]
 
 

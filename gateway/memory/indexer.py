@@ -13,6 +13,7 @@ from gateway.conversation.errors import GatewayError
 from gateway.memory import history
 from gateway.memory.backend import Backend, Change
 from gateway.memory.folder import Folder
+from gateway.memory.privacy import Privacy
 from gateway.transcripts.entries import MessageEntry
 from gateway.transcripts.library import Library
 from gateway.transcripts.store import Node, Query
@@ -64,8 +65,11 @@ class _News(NamedTuple):
 class Indexer:
     """A session's version has how many of its entries are indexed, the last one's id, and its time."""
 
-    def __init__(self, owner: str, folder: Folder, library: Library, backend: Backend, spawn: Spawn) -> None:
+    def __init__(
+        self, owner: str, folder: Folder, library: Library, backend: Backend, privacy: Privacy, spawn: Spawn
+    ) -> None:
         self._owner = owner
+        self._privacy = privacy
         self._folder = folder
         self._library = library
         self._backend = backend
@@ -150,7 +154,7 @@ class Indexer:
         version = f"{end} {nodes[end - 1].id if end else '-'} {transcript.totals.updated if whole else '-'}"
         messages = [node for node in taken if node.type == "message"]
         entries = await transcript.read(messages, MessageEntry, keep=False)
-        passages = await asyncio.to_thread(history.passages, transcript.header, entries)
+        passages = await asyncio.to_thread(history.passages, transcript.header, entries, self._privacy)
         change = Change("history", session_id, version, passages, held if done else None)
         return _News(change, sum(node.size for node in taken), whole)
 

@@ -74,7 +74,7 @@ class Memory:
         if parts := self._owners.get(owner):
             return parts
         folder = Folder(self._root, owner)
-        indexer = Indexer(owner, folder, self._library, self._backend, self._spawn)
+        indexer = Indexer(owner, folder, self._library, self._backend, self._privacy, self._spawn)
         return self._owners.put(
             owner, (Notebook(owner, folder, indexer, self._backend, self._privacy), indexer)
         )

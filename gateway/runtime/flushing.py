@@ -1,15 +1,14 @@
 """The silent flush: before history leaves the view, a model notes what is worth keeping for good."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from gateway import clients
 from gateway.context.compaction import records
 from gateway.context.pack import Ask, Packer
-from gateway.conversation.errors import GatewayError
 from gateway.memory import Memory, flush
 from gateway.providers import Target
-from gateway.runtime.jobs import Jobs, report
+from gateway.runtime.jobs import Jobs
 from gateway.runtime.lanes import Lanes
 from gateway.runtime.summariser import Summariser, Summarisers
 from gateway.settings import Settings
@@ -18,6 +17,7 @@ from gateway.transcripts.store import Node
 from gateway.transcripts.transcript import Transcript
 
 _ANSWER_TOKENS = 2000
+_CHUNKS_AT_MOST = 32
 
 
 class Flusher:
@@ -70,11 +70,12 @@ class Flusher:
         summariser = self._summarisers.beside(target, "memory-flush")
         if summariser is None:
             return
-        texts = await self._notes(transcript, span, summariser)
-        saved = await self._memory.of(header.owner).save(texts, project=header.project, session=header.id)
-        entry = MemoryFlushEntry(
-            *transcript.stamp(span[-1]), reason, saved.file, tuple(saved.texts), summariser.usage
-        )
+        notebook, file, notes = self._memory.of(header.owner), "", list[str]()
+        # After a failure nothing is recorded, so the next flush reads this span too.
+        async for texts in self._notes(transcript, span, summariser):
+            saved = await notebook.save(texts, project=header.project, session=header.id)
+            file, notes = saved.file, [*notes, *saved.texts]
+        entry = MemoryFlushEntry(*transcript.stamp(span[-1]), reason, file, tuple(notes), summariser.usage)
         self._unrecorded.setdefault(transcript.id, []).append(entry)
         self._recording.start(transcript, lambda: self._record_in_lane(transcript))
 
@@ -82,7 +83,9 @@ class Flusher:
         async with self._lanes.lane_of(transcript):
             await self.record(transcript)
 
-    async def _notes(self, transcript: Transcript, span: Sequence[Node], summariser: Summariser) -> list[str]:
+    async def _notes(
+        self, transcript: Transcript, span: Sequence[Node], summariser: Summariser
+    ) -> AsyncIterator[list[str]]:
         recorded = await records(transcript, span)
         window = summariser.target.window
         room = int(window * self._settings.compaction.chunk_token_share)
@@ -90,15 +93,9 @@ class Flusher:
         # What a sub-agent is told comes from another model, not from the user.
         spoken = () if clients.is_child(transcript.header.session_key) else recorded
         words = await asyncio.to_thread(lambda: [clients.user_words(record.message) for record in spoken])
-        known = await self._memory.of(transcript.header.owner).known(transcript.header.project)
-        notes: list[str] = []
-        for chunk in chunks:
-            try:
-                answer = await summariser.ask(
-                    Ask(*flush.prompt(chunk, [*notes, *known]), min(_ANSWER_TOKENS, window // 8))
-                )
-            except GatewayError as error:
-                report(transcript, error)
-            else:
-                notes += await asyncio.to_thread(flush.parse, answer.text, words) if answer.complete else []
-        return notes
+        notebook = self._memory.of(transcript.header.owner)
+        for chunk in chunks[-_CHUNKS_AT_MOST:]:
+            prompt = flush.prompt(chunk, await notebook.known(transcript.header.project))
+            answer = await summariser.ask(Ask(*prompt, min(_ANSWER_TOKENS, window // 8)))
+            if answer.complete:
+                yield await asyncio.to_thread(flush.parse, answer.text, words)

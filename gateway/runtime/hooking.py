@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gateway import clients
 from gateway.context.exchange import Exchange
 from gateway.context.history import News
 from gateway.conversation.errors import Fault, GatewayError
@@ -37,7 +36,7 @@ class Hooking:
         """The turn for `after_turn`, and the texts to add. Raises `GatewayError` if a guard refuses."""
         if not self._hooks:
             return None, []
-        typed = (clients.user_words(item.decode()) for item in news.items if item.facts.typed)
+        typed = filter(None, (item.decode().text for item in news.items if item.facts.role == "user"))
         turn = Turn(session=_session(transcript), said=await asyncio.to_thread("\n\n".join, typed))
         try:
             added = await self._guard("before_turn", turn)

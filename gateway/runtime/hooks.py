@@ -19,7 +19,7 @@ class Session:
 
 @dataclass(frozen=True, kw_only=True)
 class Turn:
-    """`said` is what the user typed since the last turn, which is nothing in a client's tool round."""
+    """`said` is all new text in the user's role, a client's reminders too. Tool results are not in it."""
 
     session: Session
     said: str

@@ -18,6 +18,7 @@ from gateway.transcripts.store import Query
 log = logging.getLogger(__name__)
 
 _WATCHED_AT_MOST = 10_000
+_PICKED_UP_AT_MOST = 1000
 _RECENT = timedelta(days=1)
 
 
@@ -67,7 +68,9 @@ class IdleWatch:
 
     async def _pick_up(self) -> None:
         """A restart may have come between a session's last turn and its flush."""
-        for each in (await self._library.store.sessions(Query(named_only=True))).sessions:
+        for each in (
+            await self._library.store.sessions(Query(named_only=True, limit=_PICKED_UP_AT_MOST))
+        ).sessions:
             if datetime.now(UTC) - datetime.fromisoformat(each.totals.updated) < _RECENT:
                 self._postpone(each.header.id, each.header.session_key)
 

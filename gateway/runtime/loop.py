@@ -1,5 +1,6 @@
 """The tool loop: where no client runs tools, the gateway runs its own until the model is done."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from gateway.context.exchange import Exchange
 from gateway.context.history import News, unmarked
 from gateway.conversation import prompt
+from gateway.conversation.errors import Fault, GatewayError
 from gateway.conversation.messages import Message, Text, ToolCall, ToolResult
 from gateway.conversation.wire import Dialect, Reply, Request
 from gateway.dialects import codec_for
@@ -17,12 +19,15 @@ from gateway.runtime.inbound import Inbound
 from gateway.runtime.jobs import harmless
 from gateway.runtime.narration import Narrator
 from gateway.runtime.routing import Route
+from gateway.runtime.runs import ABORTED
 from gateway.runtime.steps import Steps, Task
 from gateway.settings.tools import ToolSettings
 from gateway.tools import Tool, Toolbox
 from gateway.transcripts.store import Node
 
 _CUT_OFF = "The call was cut off by the output limit, so it did not run. Make a shorter one."
+_TOO_LATE = "The turn ran out of time, so the call did not run."
+_STOPPED = "The turn was stopped before this call gave a result."
 
 
 class ToolLoop:
@@ -60,7 +65,7 @@ class ToolLoop:
                 await self._steps.record(task, answered, outcome.reply)
                 return outcome
             await self._steps.record(task, answered, None)
-            new = await self._use_tools(task.exchange, calls, cut_off=reply.stop == "length")
+            new = await self._use_tools(task.exchange, calls, deadline, cut_off=reply.stop == "length")
             with harmless(task.exchange.transcript):
                 await self._steps.housekeeper.land(task.exchange.transcript)
             rounds += 1
@@ -70,16 +75,33 @@ class ToolLoop:
             return f"the limit of {rounds} tool steps (tools.maxSteps)"
         return "the time limit of a turn (tools.maxTurnMs)" if time.monotonic() > deadline else None
 
-    async def _use_tools(self, exchange: Exchange, calls: Sequence[ToolCall], *, cut_off: bool) -> list[Node]:
+    async def _use_tools(
+        self, exchange: Exchange, calls: Sequence[ToolCall], deadline: float, *, cut_off: bool
+    ) -> list[Node]:
         """Calls run in order, since a later one may read what an earlier one wrote."""
         context = self._toolbox.context(exchange.transcript.header)
-        whole = calls[:-1] if cut_off else calls
-        results = [await self._toolbox.run(call, context) for call in whole]
-        results += (ToolResult(call.id, (Text(_CUT_OFF),), failed=True) for call in calls[len(whole) :])
+        results, excuse = list[ToolResult](), _CUT_OFF
+        try:
+            for call in calls[:-1] if cut_off else calls:
+                if time.monotonic() > deadline:
+                    excuse = _TOO_LATE
+                    break
+                results.append(await self._toolbox.run(call, context))
+        except asyncio.CancelledError:
+            # What has run has had its effect, and the model must hear of it.
+            await self._record(exchange, calls, results, _STOPPED)
+            await exchange.record_failure(GatewayError(Fault.ABORTED, ABORTED), withdraw=False)
+            raise
+        return await self._record(exchange, calls, results, excuse)
+
+    async def _record(
+        self, exchange: Exchange, calls: Sequence[ToolCall], results: Sequence[ToolResult], excuse: str
+    ) -> list[Node]:
+        """The calls that have no result get the `excuse`."""
+        excused = (ToolResult(call.id, (Text(excuse),), failed=True) for call in calls[len(results) :])
         dialect = exchange.request.dialect
-        items = await self._steps.reader.read(
-            dialect, codec_for(dialect).encode([Message("user", tuple(results))])
-        )
+        natives = codec_for(dialect).encode([Message("user", (*results, *excused))])
+        items = await self._steps.reader.read(dialect, natives)
         return await exchange.record_request(News(exchange.leaf, unmarked(items)))
 
 

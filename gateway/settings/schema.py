@@ -19,6 +19,7 @@ from gateway.settings.values import Credential, HeaderName, Milliseconds, Positi
 DialectName = Literal["chat", "messages", "responses"]
 ProviderType = Literal["openai-compatible", "anthropic", "openai-responses", "local"]
 REMOTE_TYPES = {"chat": "openai-compatible", "messages": "anthropic", "responses": "openai-responses"}
+_SECRET_HEADER = re.compile(r"(?i)key|token|auth|secret|cookie|pass")
 
 
 class Token(Section):
@@ -206,8 +207,9 @@ class Settings(Section):
 
 def _secrets_in(value: object) -> Iterator[str]:
     if isinstance(value, SecretStr):
-        yield value.get_secret_value()
+        yield value.get_secret_value().removeprefix("Bearer ")
     elif isinstance(value, dict):
-        for name, inner in value.items():
-            if name != "headers":
-                yield from _secrets_in(inner)
+        for key, inner in value.items():
+            if key == "headers" and isinstance(inner, dict):
+                inner = {name: each for name, each in inner.items() if _SECRET_HEADER.search(name)}
+            yield from _secrets_in(inner)

@@ -258,3 +258,12 @@ async def test_wrong_settings_stop_start_up(opened, memory, advice):
     with pytest.raises(SetupError, match=advice):
         async with opened(**memory):
             pass
+
+
+async def test_a_key_that_is_longer_than_a_passage_is_in_no_hit(desk, notebook):
+    lines = [f"MIIEvQ{number:02}" + "IBADANBgkqhkiG9w0BAQEFAASC" * 2 for number in range(26)]
+    await desk.session(
+        "\n".join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----", "staging"])
+    )
+    hits = "".join(await found(notebook, "staging"))
+    assert ("staging" in hits, "MIIEvQ" in hits) == (True, False)

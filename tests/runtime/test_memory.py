@@ -62,6 +62,18 @@ async def test_a_failed_flush_holds_up_nothing(start, provider, tmp_path):
     assert ("They read some files." in gw.entries("compaction")[0]["summary"], noted(tmp_path)) == (True, "")
 
 
+async def test_the_next_flush_makes_up_for_one_that_failed(start, provider):
+    provider.script = lambda received: Failure(500) if received.purpose else "ok"
+    async with start(memory={"idleFlushMs": 10}) as gw:
+        await gw.say("We moved staging.", key="k")
+        await until(lambda: flushes(provider))
+        provider.script = noting(lambda received: "ok")
+        await gw.say("More news.", key="k")
+        await until(lambda: gw.entries("memory_flush"))
+
+    assert "We moved staging." in flushes(provider)[1].text
+
+
 async def test_a_quiet_session_is_flushed_once_also_after_a_restart(start, provider, tmp_path):
     provider.script = noting(lambda received: "ok")
     async with start() as gw:

@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, ValidationError, json
 
 from gateway.context.cut import Plan
 from gateway.context.pack import Answer, Ask, Pack, Packer, Proposal, Record
 from gateway.context.tokens import Tokenizer
+from gateway.conversation.errors import Fault, GatewayError
 from gateway.conversation.wire import Usage
 from gateway.dialects import codec_for
 from gateway.threads import offload
@@ -85,7 +86,15 @@ class Compactor:
 
 
 def pack_of(cut: CutEntry | None) -> Pack:
-    return json.decode(cut.pack, type=Pack) if cut else Pack()
+    try:
+        return json.decode(cut.pack, type=Pack) if cut else Pack()
+    except ValidationError as error:
+        raise GatewayError(
+            Fault.CONFLICT,
+            f"The pack in entry {cut and cut.id} of this session's transcript is damaged ({error}). "
+            "Stop the gateway and delete that line: the pack is then made again from the messages.",
+            final=True,
+        ) from None
 
 
 async def unpacked(transcript: Transcript, cut: CutEntry | None, through: Node | None) -> list[Record]:

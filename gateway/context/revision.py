@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, ValidationError, json
 from msgspec.structs import replace
 
 from gateway.context.compaction import pack_of
@@ -33,12 +33,20 @@ async def versions(transcript: Transcript) -> Versions:
         n for n in transcript.nodes.values() if last and n.first_kept_entry_id and n.position <= last.position
     ]
     cuts = await transcript.read(nodes, CutEntry, keep=False)
-    numbers = [json.decode(cut.pack, type=_Numbered).memory_pack_version for cut in cuts]
+    numbers = [_number(cut) for cut in cuts]
     return {n: cut for n, cut in dict(zip(numbers, cuts, strict=True)).items() if n <= numbers[-1]}
 
 
 class _Numbered(Struct):
     memory_pack_version: int = 0
+
+
+def _number(cut: CutEntry) -> int:
+    """Decodes no more than the number, unless the pack is damaged, which `pack_of` explains."""
+    try:
+        return json.decode(cut.pack, type=_Numbered).memory_pack_version
+    except ValidationError:
+        return pack_of(cut).memory_pack_version
 
 
 @dataclass(frozen=True)

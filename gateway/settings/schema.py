@@ -1,14 +1,14 @@
 """Every setting, with its default and its limits. Keys are camelCase in files and snake_case here."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, PrivateAttr, SecretStr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from gateway.settings.channels import ChannelName, ChannelSettings, check_owners
+from gateway.settings.credentials import credentials_in
 from gateway.settings.memory import MemorySettings
 from gateway.settings.policy import Policy
 from gateway.settings.section import Section
@@ -19,7 +19,6 @@ from gateway.settings.values import Credential, HeaderName, Milliseconds, Positi
 DialectName = Literal["chat", "messages", "responses"]
 ProviderType = Literal["openai-compatible", "anthropic", "openai-responses", "local"]
 REMOTE_TYPES = {"chat": "openai-compatible", "messages": "anthropic", "responses": "openai-responses"}
-_SECRET_HEADER = re.compile(r"(?i)key|token|auth|secret|cookie|pass")
 
 
 class Token(Section):
@@ -178,7 +177,7 @@ class Settings(Section):
     @property
     def secrets(self) -> list[str]:
         """Every configured credential, for hiding it wherever it turns up."""
-        return list(_secrets_in(self.model_dump()))
+        return list(credentials_in(self.model_dump()))
 
     @model_validator(mode="after")
     def _providers_can_be_reached(self) -> Self:
@@ -203,13 +202,3 @@ class Settings(Section):
     def _require_provider(self, name: str, key: str) -> None:
         if name not in self.providers:
             raise ValueError(f'{key}: no provider is named "{name}". Use one of: {", ".join(self.providers)}')
-
-
-def _secrets_in(value: object) -> Iterator[str]:
-    if isinstance(value, SecretStr):
-        yield value.get_secret_value().removeprefix("Bearer ")
-    elif isinstance(value, dict):
-        for key, inner in value.items():
-            if key == "headers" and isinstance(inner, dict):
-                inner = {name: each for name, each in inner.items() if _SECRET_HEADER.search(name)}
-            yield from _secrets_in(inner)

@@ -52,8 +52,13 @@ class FileStore:
 
     async def create(self, header: Header, entries: Sequence[Entry]) -> list[Node]:
         def write() -> list[Node]:
-            nodes, size = jsonl.create(self._path(header.id), header, entries)
-            self._index.put(header, nodes, size)
+            nodes, size = jsonl.create(path := self._path(header.id), header, entries)
+            try:
+                self._index.put(header, nodes, size)
+            except sqlite3.Error:
+                # The next start would find it, and it might take its key from the one made on a retry.
+                path.unlink()
+                raise
             return nodes
 
         return await self._write(header, write)

@@ -111,6 +111,8 @@ class Index:
             "WHERE lookups.owner = ? AND lookup = ?"
         )
         with self._transaction() as db:
+            # A receipt that is missed here would have its turn taken twice.
+            self._take_appends()
             for lookup in lookups:
                 if row := db.execute(query, (owner, lookup)).fetchone():
                     return Hit(*row)
@@ -126,7 +128,9 @@ class Index:
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._lock:
-            self._take_appends()
+            # On a full disk, sessions must still be found, so that they can be deleted.
+            with suppress(sqlite3.Error):
+                self._take_appends()
             with self._db:
                 yield self._db
 

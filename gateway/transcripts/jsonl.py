@@ -9,7 +9,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from gateway.transcripts.entries import VERSION, Entry, Header
+from gateway.conversation.errors import GatewayError
+from gateway.dialects import codec_for
+from gateway.dialects.native import raw
+from gateway.transcripts.entries import VERSION, Entry, Header, MessageEntry
 from gateway.transcripts.store import Node
 
 log = logging.getLogger(__name__)
@@ -39,11 +42,15 @@ def create(path: Path, header: Header, entries: Sequence[Entry]) -> tuple[list[N
 
 def write_whole(path: Path, content: bytes) -> None:
     draft = path.with_suffix(".new")
-    with open(draft, "wb", opener=private) as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    try:
+        with open(draft, "wb", opener=private) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
     _sync_folder(path.parent)
 
 
@@ -71,10 +78,22 @@ def read(path: Path, nodes: Sequence[Node]) -> list[Entry]:
         for node in nodes:
             file.seek(node.position)
             try:
-                entries.append(ENTRY.decode(file.read(node.size)))
+                entries.append(_sound(ENTRY.decode(file.read(node.size)), path))
             except DAMAGE as error:
                 raise OSError(f"{path.name} was changed while in use; restart the gateway") from error
     return entries
+
+
+def _sound(entry: Entry, path: Path) -> Entry:
+    """A message that is still JSON but no longer a message would fail every later turn."""
+    if isinstance(entry, MessageEntry):
+        try:
+            codec_for(entry.dialect).decode(entry.message)
+        except GatewayError:
+            log.warning("The message in entry %s of %s is damaged.", entry.id, path)
+            role = "assistant" if entry.role == "assistant" else "user"
+            return replace(entry, message=raw({"role": role, "content": "[A damaged message]"}))
+    return entry
 
 
 def read_header(path: Path) -> Header | None:

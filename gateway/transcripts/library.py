@@ -30,6 +30,8 @@ class Library:
     async def current(self, owner: str, key: str) -> Transcript | None:
         # Another gateway may have rotated or deleted the one that we remember.
         transcript = None if self.store.peers else self._current.get((owner, key))
+        if transcript and transcript.vanished:
+            transcript = None
         while transcript is None and (session_id := await self.store.current(owner, key)):
             transcript = await self.open(session_id)
         return transcript and self._keep(transcript)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.cache import Cache
+from gateway.conversation.errors import GatewayError
 from gateway.threads import uninterrupted
 from gateway.transcripts.entries import BaseEntry, Entry, Header, now
 from gateway.transcripts.store import Node, Store, Tip, Totals
@@ -67,6 +68,7 @@ class Transcript:
         self.head: Node | None = None
         self.refusals = 0
         self.flushed: str | None = None
+        self.vanished = False
         self.totals = Totals(header.timestamp)
         self._store, self._bodies, self._written = shelf
         self._last: Node | None = None
@@ -107,7 +109,7 @@ class Transcript:
     async def catch_up(self) -> bool:
         """Take in what other gateways have appended. False if the store no longer holds all of this."""
         if (peers := self._store.peers) is None:
-            return True
+            return not self.vanished
         nodes = await peers.since(self.id, self._last)
         self._add(nodes or ())
         return nodes is not None
@@ -165,7 +167,11 @@ class Transcript:
         return self._branch
 
     async def _write(self, entries: Sequence[Entry], sync: bool) -> list[Node]:
-        nodes = await self._store.append(self.header, entries, Tip(self._last, self.totals), sync=sync)
+        try:
+            nodes = await self._store.append(self.header, entries, Tip(self._last, self.totals), sync=sync)
+        except GatewayError as error:
+            self.vanished |= isinstance(error.__cause__, FileNotFoundError)
+            raise
         self._add(nodes)
         self._written(self.header, nodes)
         return [self.nodes[node.id] for node in nodes]

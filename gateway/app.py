@@ -2,9 +2,11 @@
 
 import asyncio
 import errno
+import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 
@@ -37,9 +39,17 @@ async def serve(settings: Settings) -> None:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
     with suppress(asyncio.CancelledError):
         async with running(settings) as url:
+            _tune_interpreter()
             place = "PostgreSQL" if settings.storage.url else settings.transcript.dir
             log.info("Clawgate is listening on %s. Transcripts go to %s.", url, place)
             await asyncio.Event().wait()
+
+
+def _tune_interpreter() -> None:
+    """Streams must not wait long for a thread's hold on the interpreter, or for the collector."""
+    sys.setswitchinterval(0.001)
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @asynccontextmanager

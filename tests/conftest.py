@@ -1,5 +1,6 @@
 import inspect
 import logging
+import re
 from functools import partial
 
 import pytest
@@ -9,14 +10,14 @@ from tests.support.postgres import running_server
 from tests.support.provider import ScriptedProvider
 
 ON_BOTH_STORES = tuple(f"tests/{name}/" for name in ("runtime", "context", "server", "channels"))
-FILES_ONLY = ("tests/server/console/",)
+TOUCHES_FILES = re.compile(r'\.folder\b|tmp_path / "sessions"')
 
 
 def pytest_generate_tests(metafunc):
     """Tests that start a gateway run again on PostgreSQL, unless they reach for its folder."""
     name = metafunc.definition.nodeid
-    if "storage" in metafunc.fixturenames and name.startswith(ON_BOTH_STORES):
-        on_files = name.startswith(FILES_ONLY) or ".folder" in inspect.getsource(metafunc.function)
+    if "storage" in metafunc.fixturenames and name.startswith(ON_BOTH_STORES) and "/console/" not in name:
+        on_files = TOUCHES_FILES.search(inspect.getsource(metafunc.function))
         postgres = [] if on_files else [pytest.param("postgres", marks=pytest.mark.postgres)]
         metafunc.parametrize("storage", ["files", *postgres], indirect=True)
 

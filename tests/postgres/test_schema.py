@@ -50,10 +50,12 @@ async def test_a_database_from_a_later_release_is_not_misread(start, database):
 
 
 async def test_a_database_that_cannot_hold_all_text_is_refused(start, postgres):
-    with postgres.database("ENCODING LATIN1 TEMPLATE template0") as url:
-        with pytest.raises(SetupError, match="Create one with ENCODING 'UTF8'"):
-            async with start(storage={"url": url}):
-                pass
+    with (
+        postgres.database("ENCODING LATIN1 TEMPLATE template0") as url,
+        pytest.raises(SetupError, match="Create one with ENCODING 'UTF8'"),
+    ):
+        async with start(storage={"url": url}):
+            pass
 
 
 async def test_inspecting_a_database_changes_nothing(start, database):

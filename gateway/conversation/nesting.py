@@ -12,7 +12,7 @@ _FILLING = bytes(set(range(256)) - set(b'[{]}"'))
 
 
 def check_nesting(document: bytes | Raw) -> None:
-    """Blocks. Nothing is decoded: each bracket outside a string becomes a signed byte, and those are summed."""
+    """Blocks. Nothing is decoded: each bracket outside a string becomes a signed byte, to be summed."""
     unescaped = bytes(document).replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = unescaped.translate(_AS_STEPS, _FILLING)
     if marks.count(1) <= _DEEPEST:

@@ -2,61 +2,95 @@
 
 import asyncio
 import json
+import os
+import re
 import signal
+import sys
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 
 from tests.support.gateway import Gateway, until
-from tests.support.process import CLAWGATE, environment, free_port
+from tests.support.process import environment
+
+# Imports take most of a start, so they are done once, and each line of input forks a gateway.
+_PARENT = """
+import os, sys, gateway.app, gateway.cli.serve
+for _ in sys.stdin:
+    if os.fork():
+        print("Ended with", os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
+    else:
+        print("Started as", os.getpid(), flush=True)
+        gateway.cli.main(["serve", "--port", "0"])
+"""
 
 
+@dataclass
 class Process:
     """Each run is on the same folder, and ends in a SIGKILL. `log` holds what all of them printed."""
 
-    def __init__(self, home, provider):
-        self.home, self.log, self._key = home, "", provider.key
-        default = {"baseUrl": provider.url, "apiKey": provider.key, "modelId": "test-model", "retries": 0}
-        settings = {
-            "gateway": {"debounceMs": 0},
-            "providers": {"default": default | {"contextWindow": provider.window}},
-        }
-        (home / "openclaw.json").write_text(json.dumps(settings))
-
-    @property
-    def pid(self):
-        return self._process.pid
+    home: Path
+    key: str
+    parent: asyncio.subprocess.Process
+    pid: int | None = None
+    log: str = ""
 
     @asynccontextmanager
-    async def running(self, *wrapper):
-        """`wrapper` is a command that ends by executing its arguments."""
-        port, before = free_port(), len(self.log)
-        self._process = await asyncio.create_subprocess_exec(
-            *(*wrapper, CLAWGATE, "serve", "--port", str(port)),
-            cwd=self.home,
-            env=environment(self.home),
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.STDOUT,
-        )
-        reading = asyncio.create_task(self._read())
-        url, headers = f"http://127.0.0.1:{port}", {"x-api-key": self._key}
+    async def running(self):
+        since = len(self.log)
+        self.parent.stdin.write(b"\n")
+        self.pid = int(await self._printed(r"Started as (\d+)", since))
         try:
-            await until(lambda: reading.done() or "is listening" in self.log[before:], 100)
+            url = await self._printed(r"listening on (\S+)\. ", since)
             async with httpx.AsyncClient(
-                base_url=url, headers=headers, timeout=100, trust_env=False, verify=False
+                base_url=url, headers={"x-api-key": self.key}, timeout=100, trust_env=False, verify=False
             ) as http:
-                assert not reading.done(), self.log[before:]
-                yield Gateway(url, self._key, self.home / "sessions", http)
+                yield Gateway(url, self.key, self.home / "sessions", http)
         finally:
-            await self.kill()
-            await reading
-        assert self._process.returncode == -signal.SIGKILL, self.log[before:]
+            self.kill()
+        assert int(await self._printed(r"Ended with (\S+)", since)) == -signal.SIGKILL, self.log[since:]
 
-    async def kill(self):
-        with suppress(ProcessLookupError):
-            self._process.kill()
-        await self._process.wait()
+    def kill(self):
+        if self.pid:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+        self.pid = None
 
-    async def _read(self):
-        async for line in self._process.stdout:
+    async def follow(self):
+        async for line in self.parent.stdout:
             self.log += line.decode()
+
+    async def _printed(self, pattern, since):
+        found = await until(lambda: re.search(f"{pattern}|Ended|Traceback", self.log[since:]), 100)
+        assert found[1], self.log[since:]
+        return found[1]
+
+
+def write_settings(home, provider):
+    default = {"baseUrl": provider.url, "apiKey": provider.key, "modelId": "test-model", "retries": 0}
+    providers = {"default": default | {"contextWindow": provider.window}}
+    (home / "openclaw.json").write_text(json.dumps({"gateway": {"debounceMs": 0}, "providers": providers}))
+
+
+@asynccontextmanager
+async def killable(home, provider, *wrapper):
+    """`wrapper` is a command that ends by executing its arguments."""
+    write_settings(home, provider)
+    parent = await asyncio.create_subprocess_exec(
+        *(*wrapper, sys.executable, "-c", _PARENT),
+        cwd=home,
+        env=environment(home),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
+    )
+    process = Process(home, provider.key, parent)
+    following = asyncio.create_task(process.follow())
+    try:
+        yield process
+    finally:
+        parent.stdin.close()
+        await asyncio.gather(following, parent.wait())
+    assert "Traceback" not in process.log

@@ -9,7 +9,7 @@ from itertools import count
 import httpx
 import pytest
 
-from tests.faults.process import Process
+from tests.faults.process import killable
 from tests.support.provider import Answer
 from tests.support.talk import assistant, filler, user
 
@@ -77,39 +77,42 @@ class Model:
         return "They talked." if received.purpose else Answer(f"Reply {number} ends here.", piece=4)
 
 
-@pytest.mark.timeout(7200)
+async def kill_under_load(process, talkers, moment, delay):
+    async with process.running() as gw, asyncio.TaskGroup() as load:
+        moment.clear()
+        for talker in talkers:
+            load.create_task(talker.talk(gw))
+        await asyncio.wait_for(moment.wait(), 100)
+        await asyncio.sleep(delay)
+        process.kill()
+
+
+@pytest.mark.timeout(3600)
 async def test_every_whole_reply_is_recorded_once_and_every_session_goes_on(tmp_path, provider, effort):
     chance, model = random.Random(effort.seed), Model()
     provider.script, provider.window = model, 8000
-    process = Process(tmp_path, provider)
     talkers = [
         Talker(f"talker-{n}", holds_history=bool(n & 1), stream=bool(n & 2), idempotent=bool(n & 4))
         for n in range(8)
     ]
-    for kill in range(effort.of(3, 200)):
-        moment = model.answered[MOMENTS[kill % 3]]
-        async with process.running() as gw, asyncio.TaskGroup() as load:
-            moment.clear()
+    async with killable(tmp_path, provider) as process:
+        for kill in range(effort.of(6, 200)):
+            delay = chance.uniform(0, chance.choice([0.003, 0.03, 0.3]))
+            await kill_under_load(process, talkers, model.answered[MOMENTS[kill % 3]], delay)
+            provider.requests.clear()
+        async with process.running() as gw:
             for talker in talkers:
-                load.create_task(talker.talk(gw))
-            await asyncio.wait_for(moment.wait(), 100)
-            await asyncio.sleep(chance.uniform(0, chance.choice([0.003, 0.03, 0.3])))
-            await process.kill()
-        assert provider.refusals == []
-        provider.requests.clear()
-    async with process.running() as gw:
-        for talker in talkers:
-            await talker.turn(gw)
-            await talker.turn(gw)
-            assert talker.rule in provider.turns[-1].text
-            assert talker.replies[-2] in provider.turns[-1].text
+                await talker.turn(gw)
+                await talker.turn(gw)
+                assert talker.rule in provider.turns[-1].text
+                assert talker.replies[-2] in provider.turns[-1].text
 
+    assert provider.refusals == []
     assert_recorded_once(gw, talkers)
     assert gw.entries("compaction")
     notes = "".join(path.read_text() for path in (tmp_path / "workspace").rglob("*.md"))
     recorded = [note for entry in gw.entries("memory_flush") for note in entry["notes"]]
     assert {notes.count(note) for note in recorded} == {1}
-    assert "Traceback" not in process.log
     assert "damaged" not in process.log
     print({kind: len(gw.entries(kind)) for kind in ("message", "compaction", "memory_flush")})
     print(sum(len(talker.replies) for talker in talkers), "whole replies")

@@ -1,0 +1,32 @@
+"""Which conversation the chat shows, and whether one may write there."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from gateway.server.admin.shapes import Session
+
+_AGENTS_KEY = re.compile(r"(?:^|/)(?:claude-code|codex):")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A place is a `key`, and moves on with it to each new transcript, or else it is one transcript.
+
+    That one is `watched`, and `barrier` says why nobody writes there from here.
+    """
+
+    key: str
+    watched: str | None = None
+    barrier: str = ""
+    resumable: bool = False
+
+    @classmethod
+    def of(cls, session: Session, caller: str, current: bool = True) -> Self:
+        if session.owner != caller:
+            return cls(session.key, session.id, f"It belongs to the token {session.owner}.")
+        if not session.named or _AGENTS_KEY.search(session.key):
+            return cls(session.key, session.id, "Its client holds the history.", resumable=True)
+        if not current:
+            return cls(session.key, session.id, "Its key has a newer conversation.", resumable=True)
+        return cls(session.key)

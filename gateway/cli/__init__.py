@@ -14,6 +14,8 @@ _COMMANDS = {
     "run": "Run Claude Code or Codex through the gateway.",
     "stop": "End the gateway that `run` started.",
     "connect": "Print the settings to paste into a client.",
+    "chat": "Talk in a session, or watch one, in the terminal.",
+    "doctor": "Check the settings, the provider and your clients' settings.",
     "status": "Show whether the gateway runs, and what it is doing.",
     "sessions": "List, read, follow, export and delete sessions.",
     "pack": "Show, compare, verify, roll back and export a session's pack.",
@@ -21,6 +23,7 @@ _COMMANDS = {
     "replay": "Run a recorded conversation through the engine, with no key.",
     "memory": "Search, read and add to memory.",
     "recall": "Print one transcript entry whole.",
+    "storage": "Copy sessions between files and PostgreSQL.",
     "plugins": "List the plugins that are loaded, and what they add.",
 }
 

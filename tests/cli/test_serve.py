@@ -44,9 +44,10 @@ async def curl(http, key, text, *options, cwd):
 async def test_help_lists_every_command_without_importing_one(tmp_path):
     _, output = await finish(sys.executable, "-X", "importtime", "-m", "gateway", "--help", cwd=tmp_path)
     assert "pydantic" not in output
-    modules = (path for path in (ROOT / "gateway/cli").glob("[!_]*.py"))
     commands = {
-        path.stem for path in modules if re.search(r"^@click\.(command|group)", path.read_text(), re.M)
+        path.relative_to(ROOT / "gateway/cli").parts[0].removesuffix(".py")
+        for path in (ROOT / "gateway/cli").rglob("*.py")
+        if re.search(r"^@click\.(command\(|group\(\))", path.read_text(), re.M)
     }
     assert set(re.findall(r"^  (\w+)  ", output.partition("Commands:")[2], re.M)) == commands
 

@@ -27,7 +27,7 @@ _OPEN = """async (place) => {
     location.hash = place;
     while (!document.querySelector(".message") || document.querySelector(".loading")) await frame();
     await frame();
-    return performance.now() - began;
+    return (performance.now() - began) / 1000;
 }"""
 
 
@@ -72,12 +72,17 @@ async def _long_session(folder: Path, provider: ScriptedProvider, entries: int) 
     return str(figures["id"])
 
 
-async def _open(browser: Browser, gw: Gateway, place: str) -> tuple[float, float]:
-    """Milliseconds from the click until every part is drawn, and of the gateway's CPU."""
+async def _open(browser: Browser, gw: Gateway, place: str) -> tuple[float, float, float]:
+    """Seconds from the click until every part is drawn, of the gateway's CPU, and of the page's."""
     async with watched_page(browser) as page:
         await sign_in(page, gw.url, gw.key, "sessions")
+        devtools = await page.context.new_cdp_session(page)
+        await devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
         began = time.process_time()
-        return await page.evaluate(_OPEN, f"#/sessions/{place}"), (time.process_time() - began) * 1000
+        waited = await page.evaluate(_OPEN, f"#/sessions/{place}")
+        gateway = time.process_time() - began
+        metrics = (await devtools.send("Performance.getMetrics"))["metrics"]
+        return waited, gateway, next(each["value"] for each in metrics if each["name"] == "TaskDuration")
 
 
 async def measure(folder: Path, entries: int, runs: int) -> None:
@@ -90,8 +95,8 @@ async def measure(folder: Path, entries: int, runs: int) -> None:
                     first.append(await _open(browser, gw, f"{session}/{tab}"))
                     again.append(await _open(browser, gw, f"{session}/{tab}"))
             for when, times in (("after a restart", first), ("again", again)):
-                waited, cpu = map(statistics.median, zip(*times, strict=True))
-                print(f"{tab}, {when}: {waited:,.0f} ms, with {cpu:,.0f} ms of the gateway's CPU")
+                waited, gateway, page = map(statistics.median, zip(*times, strict=True))
+                print(f"{tab}, {when}: {waited:.2f} s. CPU: gateway {gateway:.2f} s, page {page:.2f} s")
 
 
 def main() -> None:

@@ -72,7 +72,7 @@ class Commands:
         """It changes nothing, so it need not wait for the lane."""
         transcript = await self.sessions.find(route)
         if transcript is None:
-            return _said(f"Session {route.key} has no turns yet.", inbound)
+            return _said(f"Session: {route.key}\nTurns: 0", inbound)
         run.session_id = transcript.id
         return _said(_status(transcript, await self._view(route, inbound, transcript)), inbound)
 

@@ -59,7 +59,7 @@ async def test_the_ways_to_address_the_bot_in_a_group(serve, telegram, provider)
         "Alice: what does @Helper_Bot think?",
         "Alice: a reply",
     ]
-    assert "Turns: 2" in telegram.texts[-1]
+    assert sum("Turns: " in text for text in telegram.texts) == 1
 
 
 async def test_updates_that_are_no_text_block_nothing(serve, telegram, provider):

@@ -9,6 +9,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from dataclasses import dataclass
 from pathlib import Path
 
+import aiohttp
+
 from benchmarks.compaction.chat import Scales
 
 KEY = "benchmark"
@@ -98,7 +100,7 @@ class Cliff(System):
 async def _serving(site: Site, *command: object) -> AsyncIterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    log = site.folder / "log"
+    url, log = f"http://127.0.0.1:{port}", site.folder / "log"
     variables = {"HOME": site.folder, "TIKTOKEN_CACHE_DIR": site.vocabulary, "PYTHONPATH": _ROOT}
     with log.open("ab") as output:
         process = await asyncio.create_subprocess_exec(
@@ -110,21 +112,21 @@ async def _serving(site: Site, *command: object) -> AsyncIterator[str]:
         )
     try:
         async with asyncio.timeout(_START_SECONDS):
-            while not await _listens(port):
+            while not await _answers(url):
                 if process.returncode is not None:
                     raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()}")
                 await asyncio.sleep(0.1)
-        yield f"http://127.0.0.1:{port}"
+        yield url
     finally:
         with suppress(ProcessLookupError):
             process.terminate()
         await process.wait()
 
 
-async def _listens(port: int) -> bool:
+async def _answers(url: str) -> bool:
+    """With any status. An open port is not enough, since a server may listen before it is ready."""
     try:
-        _, writer = await asyncio.open_connection("127.0.0.1", port)
-    except OSError:
+        async with aiohttp.request("GET", f"{url}/healthz"):
+            return True
+    except aiohttp.ClientError:
         return False
-    writer.close()
-    return True

@@ -45,4 +45,5 @@ def _words(message: Incoming) -> str:
     if not message.group or _COMMAND.fullmatch(message.text.strip()):
         return message.text
     name = " ".join(message.sender_name.split())[:_LONGEST_NAME] or message.sender
-    return f"{name}: {message.text}"
+    # Only a speaker's name starts a line, so that nobody can write a line as somebody else.
+    return f"{name}: " + "\n  ".join(message.text.splitlines())

@@ -33,20 +33,38 @@ def user_words(message: Message) -> str:
     """What the person typed in this message, verbatim. Never from a tool result, where anyone can write."""
     if message.role != "user":
         return ""
-    from_tool = _holds_output_as_text(message)
-    words = []
-    for text in _texts(message):
-        reminders = (found["body"] or "" for found in wording.REMINDER.finditer(text))
-        interjections = map(wording.INTERJECTION.match, (text, *reminders))
-        words += [found["words"].strip() for found in interjections if found]
-        if not from_tool:
-            words.append(_typed(_bare(text)))
+    texts = _texts(message)
+    if any(map(wording.TEXT_RESULT.match, texts)):
+        return ""
+    skill = any(wording.SKILL_RESULT.match(result.text) for result in message.results)
+    joined = len(texts) == 1 and not message.results
+    words = (_interjection(text) or ("" if skill else _typed(_outside(text, joined))) for text in texts)
     return "\n".join(filter(None, words))
 
 
-def _holds_output_as_text(message: Message) -> bool:
-    skill = any(wording.SKILL_RESULT.match(result.text) for result in message.results)
-    return skill or any(map(wording.TEXT_RESULT.match, _texts(message)))
+def _interjection(text: str) -> str:
+    """Only a block of its own is one. Anywhere else, a file or a command's output may have supplied it."""
+    if _is_wrapped(text) and (reminder := wording.REMINDER.match(text.strip())):
+        text = reminder["body"] or ""
+    found = wording.INTERJECTION.match(text)
+    return found["words"].strip() if found else ""
+
+
+def _outside(text: str, joined: bool) -> str:
+    """The text around reminders. These quote files, so a closing tag may not be the reminder's own.
+
+    Words stand between two reminders only where the blocks of a message were `joined` into one.
+    """
+    if _is_wrapped(text) and not joined:
+        return ""
+    bare, first = _bare(text), wording.REMINDER.search(text)
+    if first and first["body"] is not None and wording.REMINDER_END.search(bare):
+        return (text[: first.start()] + wording.REMINDER_END.split(text)[-1]).strip()
+    return bare
+
+
+def _is_wrapped(text: str) -> bool:
+    return text.lstrip().startswith("<system-reminder>") and text.rstrip().endswith("</system-reminder>")
 
 
 def _typed(text: str) -> str:

@@ -40,6 +40,7 @@ class Task(Struct, frozen=True):
     content: str = ""
     status: Status | None = None
     blocked_by: tuple[str, ...] = ()
+    new: bool = False
 
 
 class TaskList(Struct, frozen=True):
@@ -187,6 +188,9 @@ class _Use:
         if not self.failed():
             yield from self.effects()
             yield from _checklist(self.arguments.get("task_progress"))
+        elif self.kind in ("shell", "script") and not _find("unrun", self.output):
+            # The step that failed may have come after the one that wrote.
+            yield from (touch for touch in self.shell_touches() if touch.action != "read")
 
     def client_wrote_result(self) -> bool:
         if self.kind in ("read", "shell", "script"):
@@ -200,7 +204,7 @@ class _Use:
             case "patch":
                 yield from self.patched()
             case "shell" | "script":
-                yield from (touch for command in self.commands() for touch in _shell_touches(command))
+                yield from self.shell_touches()
                 yield from _scripted_plans(self.text("content"))
             case "todos":
                 yield from _task_list(self.argument("todos"))
@@ -220,6 +224,9 @@ class _Use:
                 path, _ACTIONS[self.kind], content, int(line) if re.fullmatch(r"\d{1,9}", line) else None
             )
 
+    def shell_touches(self) -> Iterator[Touch]:
+        return (touch for command in self.commands() for touch in _shell_touches(command))
+
     def patched(self) -> Iterator[Touch]:
         if self.kind == "patch":
             return _patch_touches(self.text("content"))
@@ -233,7 +240,8 @@ class _Use:
         given, created = self.arguments, _find("created", self.output)
         if task_id := created["id"] if created else _plain(given.get("taskId")):
             status = status_of(given.get("status")) if created or "status" in given else None
-            yield Task(task_id, _plain(given.get("subject")), status, _names(given.get("addBlockedBy")))
+            blockers = _names(given.get("addBlockedBy"))
+            yield Task(task_id, _plain(given.get("subject")), status, blockers, new=bool(created))
             yield from (Task(other, blocked_by=(task_id,)) for other in _names(given.get("addBlocks")))
 
     def answers(self) -> Iterator[Said]:

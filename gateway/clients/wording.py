@@ -11,6 +11,7 @@ _CLINE_RESULT = r"\[\w+(?: for .*)?\] Result:"
 
 # An unclosed tag matches to the end, without a body, so that a text full of them is scanned only once.
 REMINDER = re.compile(r"^<system-reminder>(?:(?P<body>.*?)</system-reminder>$|.*)", re.MULTILINE | re.DOTALL)
+REMINDER_END = re.compile(r"</system-reminder>$", re.MULTILINE)
 
 ATTRIBUTION = _any_of("x-anthropic-billing-header:")
 """Claude Code's first system block, which differs from one request to the next."""

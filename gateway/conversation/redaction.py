@@ -23,10 +23,18 @@ class _Detector(NamedTuple):
     confirm: Callable[[str], bool] = bool
 
 
+def _reference(value: str) -> bool:
+    """Whether this is a variable, call, path or address, such as code assigns to `token` or `password`."""
+    return bool(re.match(r"[$<{%/~.\[]|[A-Za-z_]\w*(?:[(\[]|\.[A-Za-z_]+\b)|[A-Z_]+\d?$|\w+://", value))
+
+
 def _random_looking(value: str) -> bool:
-    """Tells a secret from the name, call, path or number that code assigns to `token` or `password`."""
-    reference = re.match(r"[$<{%/~.\[]|[A-Za-z_]\w*(?:[(\[]|\.[A-Za-z_]+\b)|[A-Z_]+\d?$|\w+://", value)
-    return not reference and bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value))
+    return not _reference(value) and bool(re.search(r"\d", value) and re.search(r"[A-Za-z]", value))
+
+
+def _unbroken(value: str) -> bool:
+    """A name or a path falls into words, and a key does not."""
+    return value[0] != "/" and bool(re.search(r"[A-Za-z\d]{16}", value))
 
 
 def _literal(value: str) -> bool:
@@ -53,12 +61,22 @@ def _mailbox(address: str) -> bool:
 
 _PASSWORD = r"(?i:pass(?:word|wd|phrase)|密码|口令)"
 _KEY = r"(?i:(?:api|access|secret|private|auth|license|my)[ _-]?key|secret|token|credentials?|密钥|秘钥|令牌)"
-_IS = r"""["']?[ \t]{0,3}(?:[:=：是为]|is\b:?)[ \t]{0,3}"""
+_IS = (
+    r"""(?: (?:for|of|to|on)(?: [\w.@-]{1,40}+){1,3}?(?= is\b|:))?"""
+    r"""["'`]?\*{0,2}[ \t]{0,3}(?:[:=：是为]|is\b:?)(?:\*\*)?[ \t]{0,3}"""
+)
+_PASSWORD_IS = rf"(?:{_PASSWORD}{_IS}|--[a-z-]{{0,20}}{_PASSWORD} (?!-))"
+_KEY_IS = rf"(?:{_KEY}{_IS}|--[a-z-]{{0,20}}{_KEY} (?!-))"
+_KEY_VARIABLE = r"(?:TOKEN|SECRET|APIKEY|(?<!CACHE)(?<!PUBLIC)(?<!OBJECT)(?<!PARTITION)(?<!IDEMPOTENCY)_KEY)"
+_EXTENSION = (
+    r"\.(?:py|[cm]?[jt]sx?|jsonl?|ya?ml|toml|md|txt|log|csv|html?|css|xml|sh|rs|go|rb|java|[ch]|cpp|sql"
+    r"|png|jpe?g|svg|pdf|zip|tar|t?gz|whl|lock|bin|pem|env|pkl)\b"
+)
 _VALUE = r"[!#-&(*+\--:<-\[^_a-~]"
 _START = r"(?:(?<![\w-])|(?<=\\[nt]))"
 """In JSON or a string literal, a line may start right after the letter of an escape."""
 _ALONE = r"(?:(?<![\w./\\#+-])|(?<=\\[nt]))"
-_ENDS = r"(?![\w/-]|\.\w)"
+_ENDS = r"(?![\w/]|[.-]\w)"
 
 _DETECTORS = {
     "api_keys": (
@@ -71,7 +89,7 @@ _DETECTORS = {
         _Detector(
             "key",
             rf"{_START}(?P<it>(?:[sr]k|gsk|xai|hf|npm|pypi|glpat|gh[pousr]|github_pat|xox[a-z]|whsec)"
-            r"[_-][\w-]{16,}+)(?!/|\.[a-z]{1,4}\b)",
+            rf"[_-][\w-]{{16,}}+)(?!/|{_EXTENSION})",
             lambda key: bool(re.search(r"[A-Z\d]|[a-z]{16}", key)),
         ),
         _Detector(
@@ -82,19 +100,32 @@ _DETECTORS = {
         _Detector("key", r"\bBearer (?P<it>[\w.~+/=-]{12,})", lambda key: bool(re.search(r"\d", key))),
         _Detector("key", r"(?i:authorization: Basic) (?P<it>[\w+/=]{8,})"),
         _Detector("password", r"://[^\s:/@]{0,64}:(?P<it>[^\s/@]{1,128})@", _literal),
-        _Detector("password", rf"""{_PASSWORD}{_IS}["'](?P<it>[^\s"']{{4,128}})["']""", _literal),
+        _Detector("password", rf"""{_PASSWORD_IS}["'](?P<it>[^\s"']{{4,128}})["']""", _literal),
         _Detector(
             "password",
-            rf"{_PASSWORD}{_IS}(?P<it>{_VALUE}{{5,127}}[\w!#$%*])",
+            rf"{_PASSWORD_IS}`?(?P<it>{_VALUE}{{5,127}}[\w!#$%*])",
             lambda value: value.isdigit() or _random_looking(value),
         ),
-        _Detector("key", rf"""{_KEY}{_IS}["'`]?(?P<it>{_VALUE}{{11,511}}[\w=])""", _random_looking),
+        _Detector(
+            "password", rf"{_PASSWORD_IS}`(?P<it>[^\s`/]{{10,128}})`", lambda value: not _reference(value)
+        ),
+        _Detector(
+            "password",
+            rf"(?:PASS(?:WORD|WD|PHRASE)|_PASS|_PWD)=(?P<it>{_VALUE}{{5,127}}[\w!#$%*])",
+            lambda value: not _reference(value) or value.isalpha(),
+        ),
+        _Detector(
+            "key",
+            rf"""{_KEY_VARIABLE}{_IS}["'`]?(?P<it>[\w+/=-]{{16,512}}+)(?![(\[]|\.\w)""",
+            _unbroken,
+        ),
+        _Detector("key", rf"""{_KEY_IS}["'`]?(?P<it>{_VALUE}{{11,511}}[\w=])""", _random_looking),
     ),
     "pii": (
         _Detector(
             "email",
             r"(?:(?<![\w.%+/\\-])|(?<=\\[nt]))"
-            r"(?P<it>[\w.%+-]{1,64}+@(?:[A-Za-z\d-]{1,63}+\.){1,6}[A-Za-z]{2,24})(?![\w/-]|:[\w~/])",
+            r"(?P<it>[\w.%+-]{1,64}+@(?:[A-Za-z\d-]{1,63}+\.){1,6}[A-Za-z]{2,24})(?![\w/]|-\w|:[\w~/])",
             _mailbox,
         ),
         _Detector("id number", rf"{_ALONE}(?P<it>\d{{6}}(?:19|20)\d{{9}}[\dXx]){_ENDS}", _resident_id),
@@ -121,8 +152,13 @@ _DETECTORS = {
     ),
 }
 
+_NOT_A_SENTENCE = (
+    r"(?!.*(?:\w[.!?]\r?$|[。！？]|[不别勿必禁请]"
+    r"|(?i:\b(?:must|should|never|always|not|don['’]t|please|keep|leave|only|avoid|off)\b)))"
+)
 _DEBUG_PRINT = (
-    r"(?m)^[ \t]{0,40}(?:[\d:.,TZ\[\] -]{8,32}DEBUG\b|\[(?i:debug|dbg)\]|(?:DEBUG|DBG):"
+    r"(?m)^[ \t]{0,40}(?:[\d:.,TZ\[\] -]{8,32}DEBUG\b"
+    rf"|(?:\[(?i:debug|dbg)\]|(?:DEBUG|DBG):){_NOT_A_SENTENCE}"
     r"""|(?:print|console\.log|puts|println!)\(f?["'`]\W{0,4}(?i:debug|dbg)\b).*"""
 )
 _FRAMES = r"""(?m)(?:^[ \t]{1,16}(?:at \S.*\d\)?|File ".*(?:\n {4}(?! *File ").*){0,2})(?:\n|\Z))+"""
@@ -130,6 +166,8 @@ _CODE_LINE = (
     r"\s*$|\s*\d+[→\t]|(?:\t| {2})\s*+(?![-*•] |\d+[.)] )|.*[;{}(\[,]\s?$|[)}\]@]|//|/\*|#!"
     r"|(?:import|from|def|defp|defmodule|class|export|const|let|fn|func|package|end|return)\b|[\w.]+ = "
 )
+_SYNTAX = r"""[;{}(\[]\s?$|\w[(\[]|=|->|</|":|^\s*+(?:[)}\]@]|\d+[→\t]|(?:import|def|class|return|end)\b)"""
+_SENTENCE = r"(?<!\.)[.!?。！？；]\s?$|(?:\b[A-Za-z']{1,20},? ){7}"
 
 
 def redact(text: str, entry_id: str, classes: Collection[str], secrets: Collection[str] = ()) -> str:
@@ -173,8 +211,18 @@ def _without_repeated_frames(text: str, placeholder: str) -> str:
 
 
 def _without_source(lines: list[str], placeholder: str) -> Iterator[str]:
-    """A long run of code keeps its first lines, which say what it was."""
+    """A long run of code keeps its first lines, which say what it was. Indented prose is not code."""
     for is_code, group in groupby(lines, lambda line: bool(re.match(_CODE_LINE, line))):
         run = list(group)
-        whole_file = is_code and len(run) >= _SOURCE_LINES and sum(map(len, run)) > _SOURCE_CHARACTERS
-        yield from [*run[:3], placeholder] if whole_file else run
+        code = [at for at, line in enumerate(run) if _has_syntax(line)] if is_code else []
+        if 3 * len(code) <= sum(bool(line.strip()) for line in run) or not code:
+            yield from run
+            continue
+        prose_follows = any(re.search(_SENTENCE, line) for line in run[code[-1] + 1 :])
+        start, end = code[0], code[-1] + 1 if prose_follows else len(run)
+        whole_file = end - start >= _SOURCE_LINES and sum(map(len, run[start:end])) > _SOURCE_CHARACTERS
+        yield from [*run[: start + 3], placeholder, *run[end:]] if whole_file else run
+
+
+def _has_syntax(line: str) -> bool:
+    return bool(re.search(_SYNTAX, line)) and not re.search(_SENTENCE, line)

@@ -8,6 +8,8 @@ from gateway.tools.tool import Arguments, Tool, ToolContext, ToolError
 
 _HITS = 8
 _LINES = 200
+_LABEL = "The assistant noted: "
+"""Nothing checks what a model saves, so it must not pass for a quotation of the user."""
 _SEARCH = takes({"query": TEXT}, limit=NUMBER, all_projects=FLAG)
 
 
@@ -66,5 +68,6 @@ async def _get(memory: Memory, arguments: Arguments, context: ToolContext) -> st
 async def _save(memory: Memory, arguments: Arguments, context: ToolContext) -> str:
     if not any(map(str.isalnum, text := arguments["text"])):
         raise ToolError("text has no words. Write the fact as a sentence.")
-    saved = await memory.of(context.owner).save([text], project=context.project, session=context.session_id)
+    note = _LABEL + text
+    saved = await memory.of(context.owner).save([note], project=context.project, session=context.session_id)
     return f"Noted in {saved.file}: {saved.texts[0]}" if saved.texts else "That is noted already."

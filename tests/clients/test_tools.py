@@ -105,7 +105,7 @@ def test_every_clients_todo_list_is_read(name, arguments):
 def test_a_new_tasks_id_comes_from_the_result():
     created = outcome("TaskCreate", {"subject": "Ship"}, "Task #7 created successfully: Ship")
     updated = outcome("TaskUpdate", {"taskId": "7", "status": "deleted", "addBlocks": ["8"]})
-    assert created.evidence == (Task("7", "Ship", "pending"),)
+    assert created.evidence == (Task("7", "Ship", "pending", new=True),)
     assert updated.evidence == (Task("7", status="cancelled"), Task("8", blocked_by=("7",)))
 
 
@@ -204,3 +204,16 @@ def test_malformed_arguments_yield_nothing(arguments):
         "other",
     ):
         assert outcome(name, arguments).evidence == ()
+
+
+@pytest.mark.parametrize(
+    ("output", "touches"),
+    [
+        ("Exit code 1\n1 failed", [Touch("app.py", "edited")]),
+        (REFUSAL, []),
+        ("<tool_use_error>Blocked</tool_use_error>", []),
+    ],
+)
+def test_a_command_that_ran_and_failed_keeps_its_writes(output, touches):
+    failed = outcome("Bash", {"command": "sed -i s/a/b/ app.py && cat gone.py"}, output, failed=True)
+    assert [item for item in failed.evidence if isinstance(item, Touch)] == touches

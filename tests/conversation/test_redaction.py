@@ -6,6 +6,7 @@ from gateway.conversation.redaction import redact
 from gateway.settings.policy import Policy
 
 EVERYTHING = Policy().drop
+HEX = "9f8e7d6c5b4a39281706f5e4d3c2b1a0"
 NOISE = "Zq7Lm2Xc9Vb4Nk8Rt5Yw1Hd6"
 KEYS = [
     f"sk-ant-api03-{NOISE}",
@@ -58,6 +59,19 @@ def test_a_secret_goes_and_its_surroundings_stay(secret):
         (f"密钥是{NOISE}。", NOISE),
         (f"my key is {NOISE}", NOISE),
         ("postgres://app:s3cr3tpw@db.internal/app", "s3cr3tpw"),
+        ("The password is `Hunter2xyz9`", "Hunter2"),
+        ("The password is `correcthorse`", "horse"),
+        ("**Password:** Hunter2xyz9", "Hunter2"),
+        ("the password for staging is Hunter2xyz9", "Hunter2"),
+        ("mysql --password Hunter2xyz9", "Hunter2"),
+        ("DB_PASSWORD=correcthorsebattery", "horse"),
+        (f"**API key**: {HEX}", HEX),
+        (f"MAILGUN_KEY={HEX}", HEX),
+        (f"deploy --api-key {HEX}", HEX),
+        ("API_TOKEN=AbCdEfGhIjKlMnOpQrStUvWx", "AbCd"),
+        (f"Use sk-{NOISE}.then go", NOISE),
+        ("Ask bob@example.com--he knows", "bob"),
+        ("Ring 415-555-0132--he knows", "0132"),
         ("the password is hunter2!x", "hunter2"),
         ("数据库密码：83749201", "83749201"),
         ("call me on 020 7946 0958", "7946"),
@@ -82,6 +96,10 @@ def test_a_secret_without_a_shape_is_known_by_its_label(text, secret):
         "token = tokenizer.encode(text2); api_key = os.environ['KEY_2']",
         'password: "${DB_PASSWORD}", max_tokens: 128000',
         "the cache key is user_profile_v2",
+        f"CACHE_KEY={HEX} S3_KEY=uploads/{HEX}.png SSH_KEY=/keys/{HEX} SORT_KEY=created_at_descending",
+        "DB_PASSWORD=$DB_PASSWORD API_TOKEN=readTokenFromEnvironment() --password-file a1.txt",
+        "The --password flag is `required`, and the password is `config/db.yml`",
+        f"sk-{HEX}.json",
         "@@ -120,7 +1200,12 @@",
     ],
 )
@@ -127,7 +145,53 @@ def test_redacting_twice_changes_nothing(words):
 
 
 @pytest.mark.parametrize(
-    "unit", ["a", " ", "1", "\n", "a@", "a.", "+1 ", "sk-", "eyJ-", "://a:", "token=", "  at x\n", "\\nsk-a"]
+    "unit",
+    [
+        "--",
+        "_KEY=",
+        "token for a ",
+        "DEBUG: a\n",
+        "  a b(\n",
+        "a",
+        " ",
+        "1",
+        "\n",
+        "a@",
+        "a.",
+        "+1 ",
+        "sk-",
+        "eyJ-",
+        "://a:",
+        "token=",
+        "  at x\n",
+        "\\nsk-a",
+    ],
 )
 def test_text_that_invites_backtracking_is_read_to_the_end(unit):
     assert clean(unit * (100_000 // len(unit)) + f"\n,{KEYS[3]}").endswith("[key removed, entry e7]")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "Never change the behaviour of part {} without asking me first, because others rely on it.",
+        "Never call step_{}() with retries=0 from the scheduler or from any of the nightly jobs",
+        "不要修改第{}个模块的公开行为，除非先问过我，因为其他团队的服务都依赖它，改了会出事故。",
+    ],
+)
+def test_indented_paragraphs_are_not_source_code(rule):
+    rules = "\n\n".join(f"  {rule.format(n)}" for n in range(50))
+    assert clean(rules) == rules
+
+
+def test_an_indented_sentence_outlives_the_source_beside_it():
+    source = "".join(f"def step_{n}(order):\n    return order.total * {n}\n\n" for n in range(80))
+    assert clean(f"{source}  Never rename these.").endswith("entry e7]\n\n  Never rename these.")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["DEBUG: must stay off in production, never enable it.", "[debug] keep it off", "DEBUG: 线上不要开"],
+)
+def test_a_sentence_about_debugging_is_no_debug_print(text):
+    assert clean(text) == text

@@ -4,10 +4,10 @@ A miss costs little: the words stay in the pack, and the summariser may quote wh
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
-from gateway.context.pack.text import fold, size_of
+from gateway.context.pack.text import size_of
 
 _LONGEST_SENTENCE = 1000
 _RULES_PER_MESSAGE = 4000
@@ -47,23 +47,6 @@ _PREFERENCE = r"""(?ix)
   | 最多|至少|不超过|以内|回复|回答|之前先|[请都]用"""
 _QUESTION = r"(?:[?？]|[吗呢][。]?)\W{0,3}$"
 _REQUEST = r"(?i)^(?:can|could|would|will) you\b|^(?:能不能|可以|能否)"
-_RETRACTION = r"""(?ix)
-    (?<!n't\ )(?<!not\ )(?<!never\ )
-    \b(?:(?:forget|ignore|disregard|scratch|drop|lift|remove|cancel)\ (?:about\ )?
-      (?:what\ i\ said|(?:the|that|my)\ (?:[\w-]+\ ){0,4}(?:rule|constraint|restriction|instruction|ban)))\b
-  | \b(?:never\ ?mind|i\ take\ (?:it\ |that\ )?back|no\ longer\ (?:appl\w+|need\w*|required|have\ to|holds))\b
-  | (?<![不别要得])(?:取消|撤销|撤回|收回|去掉).{0,30}(?:约束|规则|限制|要求|的话)
-  | (?:约束|规则|限制|要求|那条).{0,12}(?:取消|作废|不算了|不再适用)|不再需要|不用再"""
-_RETRACTING_WORDS = r"""(?ix)
-    \b(?:forget|ignore|disregard|scratch|drop|lift|remove|cancel|restriction|instruction|ban|mind|take|back
-      |longer|appl(?:y|ies)|need(?:ed)?|required|have|holds)\b
-  | 取消|撤销|撤回|收回|去掉|作废|不算|不再适用|不再需要|不用再|要求|我?说的话?"""
-_NAMES_A_RULE = r"""(?ix)
-    \b(?:rule|constraint|restriction|instruction|ban|i\ said|i\ take)\b | 约束|规则|限制|要求|那条|的话"""
-_PERMISSION = r"""(?ix)
-    \b(?:you\ (?:can|may)|you(?:['’]re|\ are)\ (?:now\ )?(?:allowed|free)|(?:ok|okay|fine)\ to|feel\ free)\b
-  | (?<!不)(?:可以|允许)"""
-_LIMITED = r"(?i)\b(?:once|this time|only|except|but|still|if|unless)\b|这次|一次|除了|但|仍|如果|只"
 _NEW_GOAL = r"""(?ix)
     \b(?:(?:new|next)\ (?:task|goal)\ ?(?::|is\b)|change\ of\ plans?|(?:goal|task)\ (?:is\ now|has\ changed))
   | (?:目标|任务|需求)(?:改为|改成|变成|变了)|新的?(?:任务|目标)[:：是]|换个任务"""
@@ -77,11 +60,6 @@ _APPROVAL = r"lgtm|approved|agreed|go ahead|(?:looks|sounds) (?:good|great)|同�
 _SMALL_TALK = (
     rf"(?i)(?:(?:{_YES}|hi|hello|hey|there|thanks|thank you|continue|go on|你好|谢谢|继续)\W*+)++|/[\w:-]*"
 )
-_FILLER = r"""(?ix)
-    \b(?:an?|the|to|of|in|on|for|and|or|is|are|be|it|that|this|my|i|you|we|do|not|don|t|s|never|always|must
-      |no|now|please|about|actually|any|after|all|again|anymore|earlier|what|said|rule|constraint|ever|use|using
-      |(?:any|some|every|no)thing|with|from|under|into|at|by)\b
-  | 不要|不得|不许|不能|禁止|必须|现在|之前|刚才|那条|关于|约束|规则|限制|使用|[的了请吧别用]"""
 
 
 def sentences(text: str) -> list[str]:
@@ -117,7 +95,7 @@ def _passages(text: str) -> Iterator[str]:
 def _runs_on(lines: Sequence[str], line: str) -> bool:
     if re.match(_BULLET, line):
         opening = lines[0][-80:].rstrip()
-        return len(lines) < 12 and opening.endswith((":", "：")) and bool(re.search(_BAN, opening))
+        return len(lines) < 12 and opening.endswith((":", "：")) and forbids(opening)
     return len(lines) < 6 and bool(
         re.search(r"[\w,，]\r?$", lines[-1][-2:]) and re.match(r" {0,4}[a-z]", line)
     )
@@ -132,64 +110,25 @@ def rules(text: str) -> list[str]:
 
 
 def _is_rule(sentence: str) -> bool:
-    return bool(re.search(_RULE, sentence)) and not _asks(sentence) and not sentence.endswith((":", "："))
+    return bool(re.search(_RULE, sentence)) and not asks(sentence) and not sentence.endswith((":", "："))
 
 
-def _asks(sentence: str) -> bool:
+def forbids(sentence: str) -> bool:
+    return bool(re.search(_BAN, sentence))
+
+
+def is_question(sentence: str) -> bool:
+    return bool(re.search(_QUESTION, sentence))
+
+
+def asks(sentence: str) -> bool:
     """A polite request is no question."""
-    return bool(re.search(_QUESTION, sentence)) and not re.search(_REQUEST, sentence)
-
-
-def retracts(sentence: str) -> bool:
-    """Whether `sentence` says outright that something no longer holds."""
-    return bool(re.search(_RETRACTION, sentence)) and not re.search(_QUESTION, sentence)
-
-
-def taken_back(sentence: str, standing: Iterable[str]) -> str | None:
-    """The one rule that `sentence` plainly and wholly takes back. Any doubt leaves the rules standing."""
-    outright = retracts(sentence)
-    if not (outright or re.search(_PERMISSION, sentence)) or re.search(f"{_LIMITED}|{_QUESTION}", sentence):
-        return None
-    if outright:
-        named = _terms(re.sub(_RETRACTING_WORDS, " ", sentence))
-        matches = [rule for rule in standing if _mostly_within(named, _terms(rule))]
-    elif re.search(_BAN, sentence):
-        return None
-    else:
-        allowed = _terms(sentence)
-        matches = [
-            rule for rule in standing if re.search(_BAN, rule) and _mostly_within(_terms(rule), allowed)
-        ]
-    return matches[0] if len(matches) == 1 else None
-
-
-def could_take_back(sentence: str, rule: str) -> bool:
-    """Whether a summariser's claim that `sentence` retires `rule` is even plausible.
-
-    It must withdraw or permit something of the rule's, withdraw some rule, or be about half of this one.
-    """
-    if fold(sentence) == fold(rule) or _asks(sentence):
-        return False
-    shared = _terms(sentence) & _terms(rule)
-    if retracts(sentence):
-        return bool(shared or re.search(_NAMES_A_RULE, sentence))
-    return bool(shared) and (bool(re.search(_PERMISSION, sentence)) or 2 * len(shared) >= len(_terms(rule)))
-
-
-def _mostly_within(some: set[str], others: set[str]) -> bool:
-    return bool(some) and 3 * len(some & others) >= 2 * len(some)
-
-
-def _terms(text: str) -> set[str]:
-    """Word stems and pairs of Chinese characters, without the words that any rule might have."""
-    content = re.sub(_FILLER, " ", text.casefold())
-    stems = {re.sub(r"(?<=\w{3})(?:ing|ed|es|e|s)$", "", word) for word in re.findall(r"[a-z\d_]+", content)}
-    return stems | {a + b for run in re.findall(r"[一-鿿]+", content) for a, b in pairwise(run)}
+    return is_question(sentence) and not re.search(_REQUEST, sentence)
 
 
 def sounds_lasting(text: str) -> bool:
     """Whether `text` may hold a preference or a standing fact, though no cue makes it a rule."""
-    return any(re.search(_PREFERENCE, s) and not re.search(_QUESTION, s) for s in sentences(text))
+    return any(re.search(_PREFERENCE, s) and not is_question(s) for s in sentences(text))
 
 
 def is_small_talk(text: str) -> bool:

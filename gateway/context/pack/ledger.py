@@ -9,7 +9,7 @@ from typing import TypeVar, assert_never
 from msgspec.structs import replace
 
 from gateway.clients.tools import Approved, Task, TaskList, Touch
-from gateway.context.pack import language
+from gateway.context.pack import language, retraction
 from gateway.context.pack.events import Acted, Event, Reader, Recapped, Record, Replied, Span, Spoke
 from gateway.context.pack.fields import (
     Agreement,
@@ -65,6 +65,7 @@ class Ledger:
         self._failures = _by_key(pack.failed_attempts)
         self._summaries = _by_key(pack.summaries)
         self._words = {(words.about, words.text): words for words in pack.user_words}
+        self._times: dict[str, str] = {}
         self._departed: list[Departure] = []
         self._last_reply: Replied | None = None
 
@@ -110,9 +111,7 @@ class Ledger:
     def accept(self, proposal: Proposal) -> None:
         for goal in proposal.goals:
             self._aim(goal)
-        for rule in proposal.constraints:
-            if fingerprint(rule.text) not in self._rules and not language.retracts(rule.text):
-                self._lay_down(rule, "model")
+        self._adopt(proposal.constraints)
         for retirement in proposal.retirements:
             self._retire(retirement.constraint, retirement.by)
         for ruling in proposal.rulings:
@@ -126,11 +125,35 @@ class Ledger:
         self._contracts |= _by_key(proposal.contracts)
         self._summaries |= _by_key(proposal.summaries)
 
+    def _adopt(self, quotes: Iterable[Quote]) -> None:
+        """The summariser's rules come after the words were heard, so those that follow are heard again."""
+        new = [
+            q for q in quotes if fingerprint(q.text) not in self._rules and not retraction.retracts(q.text)
+        ]
+        if not new:
+            return
+        for rule in new:
+            self._lay_down(rule, "model")
+        unchecked = {fingerprint(rule.text): rule for rule in new}
+        known = [rule.text for rule in self._rules.values()]
+        retractions: dict[str, tuple[str, str]] = {}
+        for words in reversed(self._words.values()):
+            for sentence in reversed(language.sentences(words.text)):
+                key = fingerprint(sentence)
+                if (quote := unchecked.pop(key, None)) and key in retractions:
+                    text, entry = retractions[key]
+                    self._retire(
+                        quote.text, Quote(text, self._times.get(entry, quote.timestamp), entry=entry)
+                    )
+                elif taken := retraction.taken_back(sentence, known):
+                    retractions[fingerprint(taken)] = sentence, words.entry
+
     def _supersede(self, field: PackField, items: dict[str, ItemT], key: str) -> None:
         if items.pop(key, None):
             self._departed.append(Departure(field, key, "superseded"))
 
     def _hear(self, words: Words, timestamp: str) -> None:
+        self._times[words.entry] = timestamp
         self._words.pop((words.about, words.text), None)
         self._words[words.about, words.text] = words
         if not words.about:
@@ -141,9 +164,9 @@ class Ledger:
         for sentence in language.sentences(words.text):
             quote = Quote(sentence, timestamp, entry=words.entry)
             standing = (rule.text for rule in self._rules.values() if not rule.retired_by)
-            if rule := language.taken_back(sentence, standing):
+            if rule := retraction.taken_back(sentence, standing):
                 self._retire(rule, quote)
-            elif sentence in rules and not language.retracts(sentence):
+            elif sentence in rules and not retraction.retracts(sentence):
                 self._lay_down(quote, "code")
 
     def _aim(self, goal: Quote) -> None:
@@ -235,14 +258,30 @@ class Ledger:
 
     def _update_task(self, task: Task, entry: str) -> None:
         name = self._reader.clean(f"#{task.id}", entry)
+        content = self._reader.clean(task.content, entry)
+        if task.new:
+            self._vacate(name, content)
         todo = self._todos.get(name) or Todo(name, "pending", "", "task", entry=entry)
         blockers = (self._reader.clean(f"#{blocker}", entry) for blocker in task.blocked_by)
         self._todos[name] = replace(
             todo,
             entry=entry,
             status=task.status or todo.status,
-            content=self._reader.clean(task.content, entry) or todo.content,
+            content=content or todo.content,
             blocked_by=tuple(dict.fromkeys((*todo.blocked_by, *blockers))),
+        )
+
+    def _vacate(self, name: str, content: str) -> None:
+        """A new session numbers its tasks from 1 again. One in the way is then known by its words."""
+        self._supersede("todo_state", self._todos, fingerprint(content))
+        old = self._todos.get(name)
+        if old is None or old.content in ("", content):
+            return
+        alias = fingerprint(old.content)
+        todos = (replace(todo, id=alias) if todo is old else todo for todo in self._todos.values())
+        self._todos = _by_key(
+            replace(todo, blocked_by=tuple(alias if other == name else other for other in todo.blocked_by))
+            for todo in todos
         )
 
     def _replace_list(self, tasks: Sequence[Task], entry: str) -> None:

@@ -14,7 +14,7 @@ import json_repair
 from msgspec import Struct, ValidationError, convert
 
 from gateway.clients.tools import status_of
-from gateway.context.pack import language
+from gateway.context.pack import language, retraction
 from gateway.context.pack.events import Reader, Spoke
 from gateway.context.pack.fields import Contract, Decision, Pack, Quote, Summary, Todo
 from gateway.context.pack.rendering import prompt
@@ -148,7 +148,7 @@ class _Answer:
                     if r.entry not in self.times and r.timestamp <= by.timestamp
                 ]
                 for rule in (*older, *(quote for _, quote in self._said[:at])):
-                    if _quotes(claim.constraint, fold(rule.text)) and language.could_take_back(
+                    if _quotes(claim.constraint, fold(rule.text)) and retraction.could_take_back(
                         by.text, rule.text
                     ):
                         yield Retirement(rule.text, by)

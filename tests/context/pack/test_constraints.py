@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.packing import Session
+from tests.support.packing import Model, Session
 
 
 def rules_in(*messages):
@@ -202,3 +202,83 @@ def test_reading_old_messages_again_does_not_revive_a_retired_rule():
     session.span = old
     session.build()
     assert session.rules == []
+
+
+ORDINARY = [
+    ("Don't touch the billing module.", "You can read the billing module for reference."),
+    ("Do not use mocks.", "As you can see, the mocks broke the build."),
+    ("Never use sudo.", "You may have noticed that sudo is broken here."),
+    ("不要修改数据库结构。", "你可以先看看数据库结构。"),
+    ("Never push to main.", "Now look at main.py."),
+    ("Never push to main.", "Look at main.py instead."),
+    ("Never push to main.", "You can push to main this once."),
+    ("Never push to main.", "You can no longer push to main."),
+    ("Never push to main.", "Forget what I said, never push to main."),
+    ("Never touch the billing module.", "I repeat: do not touch the billing module."),
+    ("Always indent with tabs.", "From now on, indent with tabs everywhere."),
+    ("不要修改数据库结构。", "以后也不要修改数据库结构。"),
+]
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        *ORDINARY,
+        ("Never push to main.", "You can push your branch and open a PR against main."),
+        ("Never push to main.", "You can push from main."),
+        ("Never push to main.", "In the sandbox you can push to main."),
+        ("Never push to main or skip the tests.", "You can push to main now."),
+        ("Never use sudo.", "We no longer need sudo."),
+        ("Don't touch the billing module.", "Never mind the billing module."),
+        ("Email addresses must be unique.", "Remove the unique constraint on addresses."),
+        ("Email addresses must be unique.", "Drop the unique constraint on addresses."),
+        ("邮箱地址必须唯一。", "去掉邮箱地址的唯一约束。"),
+    ],
+)
+def test_an_ordinary_sentence_retires_nothing(rule, words):
+    assert rule in rules_in(rule, words)
+
+
+async def claimed(rule, words):
+    session = Session()
+    session.user(rule)
+    session.build()
+    session.user(words)
+    await session.compact({"retired": [{"constraint": rule, "quote": words}]})
+    return session.rules
+
+
+@pytest.mark.parametrize(("rule", "words"), ORDINARY)
+async def test_a_wrong_summariser_retires_nothing_on_shared_words(rule, words):
+    assert rule in await claimed(rule, words)
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        ("Always use tabs.", "Use spaces instead of tabs."),
+        ("Always indent with tabs.", "Don't indent with tabs any more."),
+        ("Don't touch the billing module.", "Go ahead with edits to the billing module."),
+        ("必须使用制表符缩进。", "缩进从制表符改成空格。"),
+    ],
+)
+async def test_a_summariser_may_point_to_a_replacement_or_a_permission(rule, words):
+    assert rule not in await claimed(rule, words)
+
+
+def test_a_rule_that_comes_with_a_retraction_is_laid_down():
+    assert rules_in("Never mind that, never push to main.") == ["Never mind that, never push to main."]
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize("said_again", [False, True])
+async def test_a_rule_that_only_the_summariser_finds_is_taken_back_within_its_span(late, said_again):
+    rule = "We indent with tabs."
+    session = Session()
+    for words in (rule, "Forget what I said about tabs.", f"Sorry. {rule}" if said_again else "Go on."):
+        session.user(words)
+    proposals = await session.propose(Model({"constraints": [rule]}))
+    if late:
+        session.build()
+    assert len(session.build(proposals).hard_constraints) == 1
+    assert session.rules == [rule] * said_again

@@ -169,3 +169,17 @@ def test_a_pack_in_the_first_stored_format_still_loads():
         "Hurry",
     ):
         assert shown in text
+
+
+def test_a_new_sessions_task_does_not_overwrite_an_inherited_one():
+    session = Session()
+    session.tool("TaskCreate", "Task #1 created", subject="Migrate")
+    session.tool("TaskCreate", "Task #2 created", subject="Ship", addBlockedBy=["1"])
+    session.build()
+    session.tool("TaskCreate", "Task #1 created", subject="Read")
+    session.tool("TaskUpdate", taskId="1", status="completed")
+    todos = {todo.content: todo for todo in session.build().todo_state}
+    assert [name for name, todo in todos.items() if todo.essential] == ["Migrate", "Ship"]
+    assert todos["Ship"].blocked_by == (todos["Migrate"].id,)
+    session.tool("TaskCreate", "Task #3 created", subject="Migrate")
+    assert [todo.id for todo in session.build().todo_state if todo.content == "Migrate"] == ["#3"]

@@ -27,14 +27,17 @@ async def current_cut(transcript: Transcript) -> CutEntry | None:
 
 
 async def versions(transcript: Transcript) -> Versions:
-    """The current pack and those that led to it. A version that a rewind has made again counts once."""
+    """The current pack and those that led to it. Of branches' packs with one number, this history's."""
     last = transcript.branch(transcript.head).cut
     nodes = [
         n for n in transcript.nodes.values() if last and n.first_kept_entry_id and n.position <= last.position
     ]
+    history = {node.id for node in transcript.lineage(transcript.head)}
+    nodes.sort(key=lambda node: node is last or node.first_kept_entry_id in history)
     cuts = await transcript.read(nodes, CutEntry, keep=False)
     numbers = [_number(cut) for cut in cuts]
-    return {n: cut for n, cut in dict(zip(numbers, cuts, strict=True)).items() if n <= numbers[-1]}
+    known = dict(zip(numbers, cuts, strict=True))
+    return {number: known[number] for number in sorted(known) if number <= numbers[-1]}
 
 
 class _Numbered(Struct):

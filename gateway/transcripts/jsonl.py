@@ -4,7 +4,9 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 from msgspec.structs import replace
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 ENTRY: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 _NODE = msgspec.json.Decoder(Node)
+_Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -118,7 +121,7 @@ def scan(path: Path) -> Iterator[Node]:
         for number, line in enumerate(file, start=2):
             if line.endswith(b"\n") and not line.isspace():
                 try:
-                    ENTRY.decode(line.decode())
+                    msgspec.convert(ENTRY.decode(line.decode()).timestamp, _Moment)
                     yield node_of(line, position)
                 except DAMAGE as error:
                     log.warning("Skipped line %d of %s, which is damaged (%s).", number, path, error)

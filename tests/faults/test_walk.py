@@ -196,3 +196,22 @@ async def test_the_invariants_hold_along_a_random_walk(start, provider, effort, 
 
     assert walk.gw.entries("compaction")
     assert walk.gw.entries("rollback")
+
+
+async def test_a_rollback_restores_no_pack_of_another_branch(start, provider):
+    walk = Walk(start, provider, random.Random(0), "chat")
+    session, summarised = walk.sessions[0], [Walk.turn, Walk.turn, Walk.turn, Walk.compact]
+
+    async def go_on_from(history, *moves):
+        session.history, session.prompt = list(history), []
+        for move in moves:
+            await move(walk, session)
+        return session.history
+
+    async with walk.stack:
+        await walk.restart()
+        first = await go_on_from([], *summarised)
+        await go_on_from([], *summarised)
+        await go_on_from(first, *summarised, Walk.roll_back, Walk.turn)
+
+    assert walk.gw.entries("rollback")

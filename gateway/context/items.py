@@ -15,7 +15,7 @@ from gateway.dialects import codec_for
 from gateway.dialects.native import load
 from gateway.threads import offload
 
-_KNOWN_MESSAGES = 40_000
+_FACTS_BYTES = 20 * 2**20
 _KNOWN_VALUES = 4096
 _DERIVED_BYTES = 16 * 2**20
 
@@ -38,6 +38,11 @@ class Facts(Struct, gc=False):
     tokens: int = -1
     """Counted when the message is first in a view, which most of a long history never is."""
 
+    @property
+    def size(self) -> int:
+        """Roughly the bytes that remembering it takes."""
+        return 400 + 100 * len(self.marks) + sum(map(len, (*self.calls, *self.results)))
+
 
 class Item(Struct, frozen=True, gc=False):
     dialect: Dialect
@@ -56,7 +61,7 @@ class Tools(Struct, frozen=True):
 class Reader:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self._facts: Cache[tuple[Dialect, int], Facts] = Cache(_KNOWN_MESSAGES)
+        self._facts: Cache[tuple[Dialect, int], Facts] = Cache(_FACTS_BYTES)
         self._tools: Cache[int, Tools] = Cache(_KNOWN_VALUES)
         self._digests: Cache[int, bytes] = Cache(_KNOWN_VALUES)
         self._derived: Cache[Hashable, tuple[Item, ...]] = Cache(_DERIVED_BYTES)
@@ -71,7 +76,7 @@ class Reader:
             sum(map(len, new.values())), lambda: {key: _facts(dialect, new[key]) for key in new}
         )
         return [
-            Item(dialect, native, known or self._facts.put(key, learned[key]))
+            Item(dialect, native, known or self._facts.put(key, learned[key], learned[key].size))
             for key, native, known in zip(keys, natives, facts, strict=True)
         ]
 

@@ -16,7 +16,7 @@ from gateway.threads import in_slices
 
 Hashes = tuple[int, ...]
 
-_REMEMBERED_MESSAGES = 60_000
+_REMEMBERED_BYTES = 32 * 2**20
 _OPENING = 4
 """This many messages tell one conversation from another, or else cost only the shortcut."""
 
@@ -35,11 +35,12 @@ def chain(facts: Iterable[Facts], solid: int = 0, last: int = 0) -> list[Hashes]
 
 
 class Trail(Struct, frozen=True):
-    """What is known of each message. `digests[n]` stands for the exact JSON of the first `n`."""
+    """What is known of each message. `digests[n]` and `sizes[n]` stand for the first `n` together."""
 
     facts: list[Facts] = []
     hashes: list[Hashes] = []
-    digests: list[int] = []
+    digests: Sequence[int] = (0,)
+    sizes: Sequence[int] = (0,)
 
     def then(self, kept: int, facts: Sequence[Facts]) -> "Trail":
         """The first `kept` messages, followed by others."""
@@ -48,10 +49,14 @@ class Trail(Struct, frozen=True):
         digests = accumulate(
             facts,
             lambda before, each: xxh3_64_intdigest(each.digest, before),
-            initial=self.digests[kept] if kept else 0,
+            initial=self.digests[kept],
         )
+        sizes = accumulate((each.size for each in facts), initial=self.sizes[kept])
         return Trail(
-            [*self.facts[:kept], *facts], self.hashes[:kept] + hashes, [*self.digests[:kept], *digests]
+            [*self.facts[:kept], *facts],
+            self.hashes[:kept] + hashes,
+            [*self.digests[:kept], *digests],
+            [*self.sizes[:kept], *sizes],
         )
 
 
@@ -93,7 +98,7 @@ class HistoryReader(Reader):
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         super().__init__(tokenizer)
-        self._known: Cache[tuple[object, ...], tuple[list[int], Trail]] = Cache(_REMEMBERED_MESSAGES)
+        self._known: Cache[tuple[object, ...], tuple[list[int], Trail]] = Cache(_REMEMBERED_BYTES)
 
     async def follow(self, dialect: Dialect, natives: Sequence[Raw]) -> Sent:
         keys = list(map(xxh3_128_intdigest, natives))
@@ -105,5 +110,5 @@ class HistoryReader(Reader):
             trail = trail.then(shared, [item.facts for item in await self.read(dialect, some)])
             shared += len(some)
         if len(keys) >= _OPENING:
-            self._known.put(name, (keys, trail), len(keys))
+            self._known.put(name, (keys, trail), trail.sizes[-1])
         return Sent(dialect, natives, trail)

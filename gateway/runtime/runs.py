@@ -16,6 +16,8 @@ from gateway.runtime.lanes import LaneKey
 
 log = logging.getLogger(__name__)
 
+_CLOCK_TICK_S = 0.002
+
 ABORTED = "The turn was stopped before its end, on request or by a shutdown. Send it again."
 
 
@@ -93,16 +95,24 @@ class Run:
 
     async def stream(self, pause: float) -> AsyncGenerator[Sequence[Frame]]:
         """The frames from the first on, as they come, with an empty batch after each silent `pause`."""
-        sent = 0
-        while self._result is None or sent < len(self.frames):
-            if sent == len(self.frames):
+        loop = asyncio.get_running_loop()
+        sent, due = 0, loop.time() + pause
+        # A timer for each frame would cost as much as relaying it, so one is left to ring early.
+        rings, alarm = due, loop.call_at(due, self._news.set)
+        try:
+            while self._result is None or sent < len(self.frames):
+                if sent < len(self.frames) or loop.time() >= due:
+                    batch, sent = self.frames[sent:], len(self.frames)
+                    yield batch
+                    due = loop.time() + pause
+                    continue
+                if rings <= loop.time() + _CLOCK_TICK_S:
+                    rings = max(due, loop.time() + _CLOCK_TICK_S)
+                    alarm = loop.call_at(rings, self._news.set)
                 self._news.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await self._news.wait()
-            batch, sent = self.frames[sent:], len(self.frames)
-            if batch or self._result is None:
-                yield batch
+                await self._news.wait()
+        finally:
+            alarm.cancel()
         reply = await self.reply()
         if not sent:
             yield list(codec_for(reply.dialect).replay(reply))

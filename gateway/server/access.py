@@ -44,8 +44,9 @@ class Access:
                 Fault.FORBIDDEN,
                 "Requests from other web pages are refused. Send it without an Origin header.",
             )
-        local = is_loopback(_host_name(host)) and not any(name in headers for name in _PROXY_HEADERS)
-        if not (self.has_secret or local):
+        if self.has_secret:
+            return
+        if not is_loopback(_host_name(host)) or any(name in headers for name in _PROXY_HEADERS):
             raise GatewayError(
                 Fault.FORBIDDEN,
                 "This gateway has no secret, so it answers only direct requests to localhost. "

@@ -78,13 +78,15 @@ class RunResponse(Response):
         presenter = codec_for(self.request.dialect).presenter(self.request)
         started, ending = False, b""
         try:
-            async with aclosing(self.run.stream(self.keep_alive)) as batches:
+            async with (
+                aclosing(self.run.stream(self.keep_alive)) as batches,
+                asyncio.timeout(None) as stalled,
+            ):
                 async for frames in batches:
-                    if not started:
-                        started = await self._start(send)
-                    await _write(
-                        send, b"".join(map(presenter.show, frames)) if frames else presenter.keep_alive()
-                    )
+                    started = started or await self._start(send)
+                    _postpone(stalled, self.keep_alive + _STALLED_READER_S)
+                    data = b"".join(map(presenter.show, frames)) if frames else presenter.keep_alive()
+                    await send({"type": "http.response.body", "body": data, "more_body": True})
         except GatewayError as error:
             if not started:
                 await self._whole(scope, receive, send)
@@ -104,6 +106,8 @@ class RunResponse(Response):
         return self.run.headers | session_headers(self.run.session_key, await self.session_id())
 
 
-async def _write(send: Send, data: bytes) -> None:
-    async with asyncio.timeout(_STALLED_READER_S):
-        await send({"type": "http.response.body", "body": data, "more_body": True})
+def _postpone(limit: asyncio.Timeout, seconds: float) -> None:
+    """To within a second, since moving a timer for every event is dear."""
+    deadline = asyncio.get_running_loop().time() + seconds
+    if deadline > (limit.when() or 0) + 1:
+        limit.reschedule(deadline)

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 import httpx
 from anyio.from_thread import start_blocking_portal
+from pydantic import Field
 
 from gateway import app
 from gateway.cli.endpoint import TOKEN_VARIABLE, Endpoint, find_endpoint
@@ -63,6 +64,16 @@ class _Candidate:
         gateway = self.settings.gateway
         host = _WILDCARDS.get(gateway.host, gateway.host) if self.trusted else _LOOPBACK
         return Endpoint(str(httpx.URL(scheme="http", host=host, port=gateway.port)), token or self.token)
+
+
+class _AtRest(Settings):
+    """Hides the secrets of the settings that it was made from, including those of sections it lacks."""
+
+    inherited: list[str] = Field(exclude=True, repr=False)
+
+    @property
+    def secrets(self) -> list[str]:
+        return self.inherited
 
 
 @contextmanager
@@ -150,7 +161,7 @@ def _at_rest(settings: Settings, has_model: bool) -> Settings:
     """Settings under which nothing is started, fetched or flushed. Any other section keeps its default."""
     providers = {name: each if has_model else _unreachable(each) for name, each in settings.providers.items()}
     text_search = {"backend": "sqlite", "embedding_model": None, "embedding_provider": None}
-    return Settings(providers=providers).model_copy(
+    return _AtRest(providers=providers, inherited=settings.secrets).model_copy(
         update={
             "gateway": settings.gateway.model_copy(update={"host": _LOOPBACK, "port": 0}),
             "compaction": settings.compaction,

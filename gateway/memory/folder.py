@@ -7,10 +7,12 @@ import re
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
+from uuid import uuid4
 
+from filelock import FileLock, Timeout
 from msgspec import Struct
 
 from gateway.conversation.errors import Fault, GatewayError
@@ -23,12 +25,13 @@ from gateway.transcripts.jsonl import private
 log = logging.getLogger(__name__)
 
 HIDDEN = ".owners"
-"""The folder in `memory.dir` that holds the workspace of every owner but the default one."""
+"""The folder in `memory.dir` that holds the workspace of every owner but the default one, and the locks."""
 MAIN = "MEMORY.md"
 DAILY = "memory"
 
 _LARGEST_FILE = 16 * 2**20
 _LONGEST_HEADING = 200
+_LOCK_WAIT_S = 10
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -54,6 +57,7 @@ def is_note(file: str) -> bool:
 class Folder:
     def __init__(self, root: Path, owner: str) -> None:
         self.path = root if owner == "default" else root / HIDDEN / name_for(owner)
+        self._lock = root / HIDDEN / f"{name_for(owner)}.lock"
 
     def listing(self) -> dict[str, os.stat_result]:
         """`MEMORY.md`, then the others with the newest first."""
@@ -129,6 +133,10 @@ class Folder:
 
     def append(self, texts: Sequence[str], origin: Origin) -> tuple[str, list[str]]:
         """Add to today's file those of `texts` that the project has not been told yet."""
+        with self._locked():
+            return self._append(texts, origin)
+
+    def _append(self, texts: Sequence[str], origin: Origin) -> tuple[str, list[str]]:
         today = f"{datetime.now().astimezone():%Y-%m-%d}"
         file = f"{DAILY}/{today}.md"
         known = {
@@ -151,24 +159,36 @@ class Folder:
     def write(self, file: str, text: str, version: str) -> str:
         path, content = self._locate(file), valid(text).encode()
         _check_size(file, len(content))
-        draft = path.with_name(f".{path.name}.new")
-        draft.unlink(missing_ok=True)
+        draft = path.with_name(f".{uuid4().hex}.new")
         try:
-            self._store(draft, "xb", valid(text))
-            if _version(self._content(file)) != version:
-                raise GatewayError(
-                    Fault.CONFLICT,
-                    f"{file} has changed since it was read. Read it again, and repeat the edit.",
-                )
-            if version:
-                shutil.copymode(path, draft)
-            draft.replace(path)
+            with self._locked():
+                self._store(draft, "xb", valid(text))
+                if _version(self._content(file)) != version:
+                    raise GatewayError(
+                        Fault.CONFLICT,
+                        f"{file} has changed since it was read. Read it again, and repeat the edit.",
+                    )
+                if version:
+                    shutil.copymode(path, draft)
+                draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
         return _version(content)
 
-    def _store(self, path: Path, mode: str, text: str) -> None:
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Keeps out the other gateways that share the folder."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            with FileLock(self._lock, timeout=_LOCK_WAIT_S):
+                yield
+        except Timeout:
+            raise GatewayError(
+                Fault.UNAVAILABLE,
+                f"Another gateway has been writing these notes for {_LOCK_WAIT_S} s. Try again shortly.",
+            ) from None
+
+    def _store(self, path: Path, mode: str, text: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(path, mode, opener=private) as stream:
             stream.write(text.encode())

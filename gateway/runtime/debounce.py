@@ -1,6 +1,9 @@
 """Debounce: messages that a person sends in quick succession become one turn."""
 
 import asyncio
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,9 +15,21 @@ _PAUSES_AT_MOST = 5
 _MESSAGES_AT_MOST = 100
 
 
+class Part(NamedTuple):
+    """One request of a batch. It `came` at that time on the monotonic clock."""
+
+    inbound: Inbound
+    came: float
+
+
+def merged(parts: Sequence[Part]) -> Inbound:
+    return replace(parts[0].inbound, items=[item for part in parts for item in part.inbound.items])
+
+
 class Batch:
     def __init__(self, inbound: Inbound, run: Run, deadline: float) -> None:
         self.inbound = inbound
+        self.parts = [Part(inbound, run.figures.began)]
         self.run = run
         self.deadline = deadline
         self.closed = asyncio.Event()
@@ -46,9 +61,10 @@ class Debouncer:
         batch = self._open.get(lane)
         if batch is None or batch.run.error or batch.inbound.setting != inbound.setting:
             return None
-        if len(items := [*batch.inbound.items, *inbound.items]) > _MESSAGES_AT_MOST:
+        if len(batch.inbound.items) + len(inbound.items) > _MESSAGES_AT_MOST:
             return None
-        batch.inbound = replace(batch.inbound, items=items)
+        batch.parts.append(Part(inbound, time.monotonic()))
+        batch.inbound = merged(batch.parts)
         self._postpone(lane, batch)
         return batch.run
 

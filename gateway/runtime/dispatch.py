@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from gateway.conversation.errors import Fault, GatewayError
 from gateway.conversation.wire import Dialect, Request
 from gateway.memory import Memory
 from gateway.providers import Outcome, Providers
+from gateway.runtime.allowance import Allowance
 from gateway.runtime.commands import Command, Commands, command_in
 from gateway.runtime.debounce import Batch, Debouncer
 from gateway.runtime.duplicates import Duplicates
@@ -52,6 +53,7 @@ class Runtime:
     memory: Memory
     handover: Handover
     toolbox: Toolbox
+    allowance: Allowance = field(default_factory=Allowance)
 
     async def submit(self, owner: str, headers: Mapping[str, str], request: Request) -> Run:
         """The run that answers `request`. Listen to it at once: a run that nobody hears is stopped."""
@@ -63,13 +65,16 @@ class Runtime:
             if command.name == "stop":
                 command = replace(command, stopped=await self.stop(route.lane))
             return self._start(route, inbound, command=command)
-        # Nothing below awaits, so of several identical requests exactly one starts a run.
         if claim := Claim.of(inbound, route):
             return self._claimed(route, inbound, claim)
         if not route.named:
             return self._start(route, inbound)
         fingerprint = inbound.fingerprint
-        if run := self.runs.find(route.lane, fingerprint):
+        earlier = self.runs.find(route.lane, fingerprint)
+        if earlier and not await self.duplicates.outdated(route, earlier):
+            return earlier
+        # Nothing below awaits, so of several identical requests exactly one starts a run.
+        if (run := self.runs.find(route.lane, fingerprint)) and run is not earlier:
             return run
         chatty = inbound.is_talk and not (route.client_held or route.after)
         run = self.debouncer.join(route.lane, inbound) if chatty else None
@@ -102,9 +107,16 @@ class Runtime:
         return None
 
     async def stop(self, lane: LaneKey) -> int:
-        """Stop a session's runs and count them. All those on other gateways count as one."""
+        """Stop a session's runs and count them. All those on other gateways count as one.
+
+        The others are told first, or a turn that is queued there would get the lane that ours gives up.
+        """
         peers = self.sessions.library.store.peers
-        return self.runs.abort(lane) + (await stop_elsewhere(peers, lane) if peers else 0)
+        try:
+            elsewhere = await stop_elsewhere(peers, lane) if peers else False
+        finally:
+            here = self.runs.abort(lane)
+        return here + elsewhere
 
     def _claimed(self, route: Route, inbound: Inbound, claim: Claim) -> Run:
         if run := self.runs.find(route.owner, claim.lookup):
@@ -123,14 +135,17 @@ class Runtime:
         claim: Claim | None = None,
         command: Command | None = None,
     ) -> Run:
+        if command is None:
+            self.allowance.check(route.owner)
         run = Run(route.lane, None if claim else self.runs.window, claim.fingerprint if claim else None)
         run.headers |= route.identity.reply_headers if route.identity else {}
         batch = self.debouncer.open(route.lane, inbound, run, wait=wait)
         self.runs.start(
             run,
             self._run(route, batch, claim, command),
-            partial(self._report, route, run, inbound.request.dialect),
+            partial(self._ended, route, run, inbound.request.dialect),
         )
+        self.allowance.take(route.owner)
         return run
 
     async def _run(self, route: Route, batch: Batch, claim: Claim | None, command: Command | None) -> Outcome:
@@ -142,10 +157,11 @@ class Runtime:
             run.figures.queued = time.monotonic() - run.figures.began
             if command:
                 return await self.commands.obey(command, route, inbound, run)
-            take = partial(self.turns.take, route, inbound, claim, run)
-            return await self.duplicates.once(route, inbound, claim, run, take)
+            take = partial(self.turns.take, route, claim=claim, run=run)
+            return await self.duplicates.once(route, batch, claim, take)
 
-    def _report(self, route: Route, run: Run, dialect: Dialect) -> None:
+    def _ended(self, route: Route, run: Run, dialect: Dialect) -> None:
+        self.allowance.give_back(route.owner)
         figures, target, error = run.figures, run.figures.target, run.error
         if error and error.fault is not Fault.ABORTED:
             log.warning("%r: %s", run.session_key, error)

@@ -58,6 +58,10 @@ class Flusher:
         if entries := self._unrecorded.pop(transcript.id, None):
             await transcript.append(*entries)
 
+    async def recorded(self, transcript: Transcript) -> None:
+        """Wait, outside the lane, until the transcript tells of the notes that have been written."""
+        await self._recording.wait(transcript.id)
+
     async def aclose(self) -> None:
         await self._writing.aclose()
         await self._recording.aclose()

@@ -34,7 +34,7 @@ class IdleWatch:
     async def watching(self, events: Events) -> AsyncIterator[None]:
         task = asyncio.create_task(self._watch())
         try:
-            with events.watched_by(self._notice), events.watched_by(self._cede, afar=True):
+            with events.watched_by(self._notice), events.watched_by(self._notice_afar, afar=True):
                 yield
         finally:
             task.cancel()
@@ -42,17 +42,21 @@ class IdleWatch:
 
     def _notice(self, event: Event) -> None:
         if isinstance(event, Finished) and event.session_id and event.named:
-            self._postpone(event.session_id, event.session_key)
+            self._add(event.session_id, event.session_key)
 
-    def _cede(self, event: Event) -> None:
-        """The gateway that took a session's last turn flushes it."""
-        if isinstance(event, Finished) and event.session_id:
-            self._due.pop(event.session_id, None)
+    def _notice_afar(self, event: Event) -> None:
+        """Every gateway that served a session keeps watching it. The first to find it idle flushes it."""
+        if isinstance(event, Finished) and event.session_id in self._due:
+            self._postpone(event.session_id)
 
-    def _postpone(self, session_id: str, key: str) -> None:
+    def _add(self, session_id: str, key: str) -> None:
+        if not clients.is_child(key):
+            self._postpone(session_id)
+
+    def _postpone(self, session_id: str) -> None:
         """Moving a session to the end keeps them in the order in which they fall due."""
         self._due.pop(session_id, None)
-        if len(self._due) < _WATCHED_AT_MOST and not clients.is_child(key):
+        if len(self._due) < _WATCHED_AT_MOST:
             self._due[session_id] = time.monotonic() + self._silence
 
     async def _watch(self) -> None:
@@ -72,7 +76,7 @@ class IdleWatch:
             await self._library.store.sessions(Query(named_only=True, limit=_PICKED_UP_AT_MOST))
         ).sessions:
             if datetime.now(UTC) - datetime.fromisoformat(each.totals.updated) < _RECENT:
-                self._postpone(each.header.id, each.header.session_key)
+                self._add(each.header.id, each.header.session_key)
 
     async def _flush_next(self) -> None:
         session_id, due = next(iter(self._due.items()), ("", time.monotonic() + self._silence))
@@ -81,5 +85,11 @@ class IdleWatch:
             return
         del self._due[session_id]
         async with self._lanes.chore("flush", session_id) as ours:
-            if ours and (transcript := await self._library.open(session_id)):
+            if not ours:
+                # The gateway that is at it may have begun before the last turn.
+                self._postpone(session_id)
+            elif transcript := await self._library.open(session_id):
                 await self._flusher.flush(transcript, transcript.head, "idle")
+                if self._library.store.peers:
+                    # Whoever has the chore next must see that it is done.
+                    await self._flusher.recorded(transcript)

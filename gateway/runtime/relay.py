@@ -30,9 +30,9 @@ _MESSAGE: json.Decoder[Event] = json.Decoder(Appended | Compacted | Deleted | Fi
 
 
 async def stop_elsewhere(peers: Peers, lane: LaneKey) -> bool:
-    """Whether another gateway was at work in the lane. All of them are told to stop."""
-    if busy := await peers.busy(lane):
-        await peers.tell([json.encode(_Stop(*lane, None))])
+    """Whether another gateway held the lane. All are told to stop, since any may be waiting for it."""
+    busy = await peers.busy(lane)
+    await peers.tell([json.encode(_Stop(*lane, None))])
     return busy
 
 

@@ -18,6 +18,10 @@ _NODES_PER_OUTLINE = 20
 _BODY_BYTES = 16 * 2**20
 
 
+class _Lookup:
+    """Shared by those who are asking the store for one thing. A change to that thing withdraws it."""
+
+
 class Library:
     """Hands out one `Transcript` object for each file, however many callers hold it, and up to date."""
 
@@ -26,15 +30,19 @@ class Library:
         self._shelf = Shelf(store, Cache(_BODY_BYTES), written)
         self._alive: WeakValueDictionary[str, Transcript] = WeakValueDictionary()
         self._current: Cache[tuple[str, str], Transcript] = Cache(_OUTLINE_NODES)
+        self._lookups: WeakValueDictionary[str | tuple[str, str], _Lookup] = WeakValueDictionary()
 
     async def current(self, owner: str, key: str) -> Transcript | None:
         # Another gateway may have rotated or deleted the one that we remember.
         transcript = None if self.store.peers else self._current.get((owner, key))
-        if transcript and transcript.vanished:
-            transcript = None
-        while transcript is None and (session_id := await self.store.current(owner, key)):
-            transcript = await self.open(session_id)
-        return transcript and self._keep(transcript)
+        if transcript and not transcript.vanished:
+            return self._keep(transcript)
+        while True:
+            lookup = self._lookups.setdefault((owner, key), _Lookup())
+            if (session_id := await self.store.current(owner, key)) is None:
+                return None
+            if (transcript := await self.open(session_id)) and self._lookups.get((owner, key)) is lookup:
+                return self._keep(transcript)
 
     async def open(self, session_id: str) -> Transcript | None:
         if transcript := self._alive.get(session_id):
@@ -42,10 +50,12 @@ class Library:
                 return transcript
             if self._alive.get(session_id) is transcript:
                 del self._alive[session_id]
+        lookup = self._lookups.setdefault(session_id, _Lookup())
         if (outline := await self.store.outline(session_id)) is None:
             return None
         transcript = await asyncio.to_thread(Transcript, self._shelf, *outline)
-        if self._alive.setdefault(session_id, transcript) is transcript:
+        deleted = self._lookups.get(session_id) is not lookup
+        if not deleted and self._alive.setdefault(session_id, transcript) is transcript:
             return transcript
         return await self.open(session_id)
 
@@ -56,13 +66,16 @@ class Library:
         self._current.pop((header.owner, header.session_key))
         nodes = await self.store.create(header, entries)
         transcript = Transcript(self._shelf, header, nodes)
+        self._lookups.pop(transcript.lane, None)
         self._shelf.written(header, nodes)
         return self._keep(self._alive.setdefault(header.id, transcript))
 
     async def delete(self, transcript: Transcript) -> None:
         await self.store.delete(transcript.id)
         self._alive.pop(transcript.id, None)
-        self._current.pop((transcript.header.owner, transcript.header.session_key))
+        self._current.pop(transcript.lane)
+        self._lookups.pop(transcript.lane, None)
+        self._lookups.pop(transcript.id, None)
 
     def blank(self) -> Transcript:
         """An empty transcript that is in no store, for reading only."""

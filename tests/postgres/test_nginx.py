@@ -63,6 +63,10 @@ async def test_streams_the_console_and_webhooks_pass_through(tmp_path, provider,
         assert (await http.get("/api/status", headers={"origin": url})).status_code == 200
         assert [(await post(gw, "hello", str(number))).status_code for number in range(4)] == [200] * 4
 
+        codex = {"user-agent": "codex_cli_rs/0.40.0", "originator": "codex_cli_rs", "session_id": "s-17"}
+        turn = {"model": "test-model", "input": "Hello."}
+        assert "s-17" in (await http.post("/v1/responses", json=turn, headers=codex)).headers["x-session-key"]
+
         provider.script = lambda received: Answer("first piece, then more", piece=11, pause=asyncio.Event())
         body = {"model": "test-model", "messages": [{"role": "user", "content": "Go."}], "stream": True}
         async with http.stream("POST", "/v1/chat/completions", json=body) as response:

@@ -144,6 +144,43 @@ async def test_a_turn_is_stopped_from_another_gateway(pair, provider):
         assert await second.say("/stop", key="k") == "Nothing was running."
 
 
+async def test_a_stop_reaches_a_turn_that_is_queued_on_another_gateway(pair, provider):
+    async with pair() as (first, second):
+        turn, _ = await held(first, provider, key="k")
+        queued = asyncio.create_task(second.chat("me too", key="k"))
+        await until(lambda: waiting(first))
+        assert await first.say("/stop", key="k") == "Stopped."
+        assert [(await each).status_code for each in (turn, queued)] == [503, 503]
+
+
+@pytest.mark.parametrize("how", ["new", "reset", "delete"])
+async def test_a_fresh_start_on_another_gateway_ends_the_dedupe_window(pair, how):
+    async with pair(gateway={"dedupeWindowMs": 60_000}, memory={"enabled": False}) as (first, second):
+        await first.say("hello", key="k")
+        session = await Api(second).session("k")
+        match how:
+            case "new":
+                await second.say("/new", key="k")
+            case "reset":
+                await session.post("/reset")
+            case "delete":
+                await session.call("DELETE")
+        assert await asyncio.gather(*(first.say("hello", key="k") for _ in range(2))) == ["answer 2"] * 2
+
+
+async def test_a_message_runs_once_however_each_gateway_merges_it(pair, provider):
+    async def burst(gw, *messages):
+        return set(await asyncio.gather(*(gw.say(each, key="k") for each in messages)))
+
+    timing = {"dedupeWindowMs": 60_000, "debounceMs": 400}
+    async with pair(gateway=timing, memory={"enabled": False}) as (first, second):
+        assert await burst(first, "pay", "thanks") == {"answer 1"}
+        assert await burst(second, "pay") == {"answer 1"}
+        assert await burst(second, "thanks", "bye") == {"answer 2"}
+
+    assert texts(provider.turns[-1])[2:] == ["answer 1", "bye"]
+
+
 async def test_one_gateway_drafts_a_cut_and_both_go_on_from_it(pair, provider):
     gate, work, agent = asyncio.Event(), reading(), Agent("Tidy up.", headers={"thread-id": "t"})
     provider.window = 30_000
@@ -230,6 +267,19 @@ async def test_an_idle_session_is_flushed_once(pair, provider):
         await until(lambda: first.entries("memory_flush"))
 
     assert [received.purpose for received in provider.requests] == [None, None, "memory-flush"]
+
+
+async def test_a_session_whose_last_turn_ended_on_both_gateways_is_flushed_once(pair, provider):
+    async with pair(memory={"idleFlushMs": 400}) as (first, second):
+        turn, gate = await held(first, provider, key="k")
+        duplicate = asyncio.create_task(second.chat("hello", key="k"))
+        await until(lambda: waiting(first))
+        gate.set()
+        await asyncio.gather(turn, duplicate)
+        await until(lambda: first.entries("memory_flush"))
+        await asyncio.sleep(1)
+
+    assert [received.purpose for received in provider.requests] == [None, "memory-flush"]
 
 
 async def test_one_gateway_polls_a_channel_and_the_other_takes_over(start, provider):

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, get_type_hints
+from weakref import WeakValueDictionary
 
 import msgspec
 from starlette.requests import Request
@@ -33,12 +34,12 @@ class Opener:
 
     def __init__(self, library: Library) -> None:
         self._library = library
-        self._opening = asyncio.Lock()
+        self._opening: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._recent: deque[Transcript] = deque(maxlen=_KEPT_OPEN)
 
     async def open(self, caller: Caller, session_id: str) -> Transcript:
         """Another's session is as absent as one that never was."""
-        async with self._opening:
+        async with self._opening.setdefault(session_id, asyncio.Lock()):
             transcript = await self._library.open(session_id)
         if transcript is None or not sees(caller, transcript.header.owner):
             raise GatewayError(

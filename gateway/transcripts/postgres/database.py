@@ -82,9 +82,14 @@ class Database:
 
     async def run(self, statement: LiteralString, /, **values: object) -> list[Row]:
         """One statement, which is its own transaction. A failure leaves open whether it was committed."""
+        async with self._room:
+            return await self.run_ahead(statement, **values)
+
+    async def run_ahead(self, statement: LiteralString, /, **values: object) -> list[Row]:
+        """Like `run`, but past the queue. Only one task may use it, so it costs one more connection."""
         values = {name: text(value) if isinstance(value, str) else value for name, value in values.items()}
         try:
-            async with self._room, self._connection() as connection:
+            async with self._connection() as connection:
                 cursor = await connection.execute(statement, values, binary=True)
                 return await cursor.fetchall() if cursor.rownumber is not None else []
         except psycopg.Error as error:

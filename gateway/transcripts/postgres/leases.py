@@ -149,10 +149,11 @@ class Leases:
             if self._held.get(name) == (lease, term):
                 del self._held[name]
 
-    async def _give_back(self, lease: _Lease) -> None:
+    async def _give_back(self, lease: _Lease, *, ahead: bool = False) -> None:
         """If that fails it is tried again, so that a session is free as soon as the database is back."""
+        run = self._database.run_ahead if ahead else self._database.run
         try:
-            await self._database.run(_PASS_ON_OR_LEAVE, name=lease.name, epoch=lease.epoch, beat=self._beat)
+            await run(_PASS_ON_OR_LEAVE, name=lease.name, epoch=lease.epoch, beat=self._beat)
         except GatewayError:
             self._unreturned.append(lease)
         except asyncio.CancelledError:
@@ -165,14 +166,14 @@ class Leases:
             with suppress(GatewayError):
                 await self._renew()
             for _ in range(len(self._unreturned)):
-                await self._give_back(self._unreturned.popleft())
+                await self._give_back(self._unreturned.popleft(), ahead=True)
 
     async def _renew(self) -> None:
         if not (leases := {name: lease for name, (lease, _) in self._held.items()}):
             return
         ends = asyncio.get_running_loop().time() + self._term.total_seconds()
         names, epochs = [each.name for each in leases.values()], [each.epoch for each in leases.values()]
-        rows = await self._database.run(_RENEW, term=self._term, names=names, epochs=epochs)
+        rows = await self._database.run_ahead(_RENEW, term=self._term, names=names, epochs=epochs)
         renewed = {epoch for epoch, _ in rows}
         for name, lease in leases.items():
             self._end_at(name, lease, ends if lease.epoch in renewed else None)

@@ -22,6 +22,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("storage", ["files", *postgres], indirect=True)
 
 
+@pytest.fixture(autouse=True)
+def log_levels():
+    """Commands set them for the rest of their process, which here is every later test's too."""
+    yield
+    for name in ("gateway", "gateway.providers"):
+        logging.getLogger(name).setLevel(logging.NOTSET)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with running_server() as server:

@@ -1,3 +1,4 @@
+import gc
 import inspect
 import logging
 import re
@@ -20,6 +21,11 @@ def pytest_generate_tests(metafunc):
         on_files = TOUCHES_FILES.search(inspect.getsource(metafunc.function))
         postgres = [] if on_files else [pytest.param("postgres", marks=pytest.mark.postgres)]
         metafunc.parametrize("storage", ["files", *postgres], indirect=True)
+
+
+def pytest_collection_finish():
+    """Collecting garbage among thousands of test items would stall the gateway under test."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

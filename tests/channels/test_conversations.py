@@ -18,7 +18,7 @@ def said(received):
 async def test_three_quick_messages_make_one_turn_and_one_reply(serve, platform, provider):
     for text in ("one", "two", "three"):
         await platform.say(text)
-    async with serve(platform, gateway={"debounceMs": 500}):
+    async with serve(platform, gateway={"debounceMs": 2000}):
         await replies(platform, 1)
     assert [said(turn) for turn in provider.turns] == [["one", "two", "three"]]
     assert platform.texts == ["re: three"]

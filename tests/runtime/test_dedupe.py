@@ -118,7 +118,7 @@ async def _sent_in_order(gw, *messages, gap=0.03):
 
 
 async def test_three_quick_messages_make_one_turn(start, provider):
-    async with start(gateway={"debounceMs": 600}) as gw:
+    async with start(gateway={"debounceMs": 2000}) as gw:
         assert await _sent_in_order(gw, "one", "two", "three") == ["answer 1"] * 3
 
     assert [texts(turn) for turn in provider.turns] == [["one", "two", "three"]]

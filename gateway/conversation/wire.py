@@ -41,7 +41,7 @@ class Frame(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True, rename="camel"):
-    """Tokens as a provider reported them. `input` includes both cache figures, `output` includes reasoning."""
+    """Tokens as a provider reported them. `input` includes both cache figures, and `output` reasoning."""
 
     input: int = 0
     output: int = 0

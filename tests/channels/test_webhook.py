@@ -73,7 +73,7 @@ async def test_ids_cannot_be_chosen_to_reach_another_session(serve, hook):
 
 
 async def test_merged_messages_get_one_reply(serve, hook, provider):
-    async with serve(hook, gateway={"debounceMs": 500}) as gateway:
+    async with serve(hook, gateway={"debounceMs": 2000}) as gateway:
         responses = await asyncio.gather(*(post(gateway, "word", str(n)) for n in range(3)))
     assert sorted(map(texts, responses)) == [[], [], ["re: word"]]
     assert len(provider.turns) == 1

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from threading import Barrier
 
 from gateway.conversation.errors import GatewayError
 from gateway.memory.folder import MAIN, Folder
@@ -10,8 +11,15 @@ from gateway.memory.markdown import Origin
 
 
 def at_once(root, work):
+    together = Barrier(4, timeout=10)
+
+    def gateway(letter):
+        folder = Folder(root, "default")
+        together.wait()
+        return work(folder, letter)
+
     with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(work, [Folder(root, "default") for _ in range(4)], "abcd"))
+        return list(pool.map(gateway, "abcd"))
 
 
 def test_of_several_edits_of_one_version_exactly_one_is_acknowledged_and_stays(tmp_path):
@@ -20,7 +28,7 @@ def test_of_several_edits_of_one_version_exactly_one_is_acknowledged_and_stays(t
             return letter + version, folder.write(MAIN, letter + version, version)
 
     folder = Folder(tmp_path, "default")
-    for _ in range(5):
+    for _ in range(10):
         acknowledged = at_once(tmp_path, partial(edit, folder.read(MAIN)[1]))
         assert list(filter(None, acknowledged)) == [folder.read(MAIN)]
 
@@ -31,5 +39,5 @@ def test_a_note_that_several_save_at_once_is_written_once(tmp_path):
     def save(note, folder, letter):
         return folder.append([note], Origin(None, None))[1]
 
-    for note in ("Tea at four.", "Deploy on Mondays.", "Tabs, never spaces."):
+    for note in (f"Fact {number}." for number in range(10)):
         assert sorted(at_once(tmp_path, partial(save, note))) == [[], [], [], [note]]

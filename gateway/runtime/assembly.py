@@ -17,6 +17,7 @@ from gateway.context.view import Viewer
 from gateway.memory import BACKENDS, BackendFactory, Memory
 from gateway.providers import Providers
 from gateway.runtime import journal
+from gateway.runtime.allowance import Allowance
 from gateway.runtime.answering import Answerer
 from gateway.runtime.commands import Commands
 from gateway.runtime.debounce import Debouncer
@@ -133,6 +134,7 @@ def _assemble(
         memory,
         handover,
         toolbox,
+        Allowance(gateway.max_requests_per_token),
     )
 
 

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -53,7 +53,7 @@ class Runtime:
     memory: Memory
     handover: Handover
     toolbox: Toolbox
-    allowance: Allowance = field(default_factory=Allowance)
+    allowance: Allowance
 
     async def submit(self, owner: str, headers: Mapping[str, str], request: Request) -> Run:
         """The run that answers `request`. Listen to it at once: a run that nobody hears is stopped."""

@@ -2,6 +2,8 @@ import gc
 import inspect
 import logging
 import re
+import sys
+import types
 from functools import partial
 
 import pytest
@@ -73,3 +75,18 @@ def start(tmp_path, provider, storage, caplog):
 async def gw(start):
     async with start() as gateway:
         yield gateway
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Makes a function the entry point of an installed plugin named `mine`."""
+
+    def install(register):
+        info = tmp_path / "site/mine-1.dist-info"
+        info.mkdir(parents=True)
+        (info / "METADATA").write_text("Name: mine\nVersion: 1\n")
+        (info / "entry_points.txt").write_text("[clawgate.plugins]\nmine = my_plugin:register\n")
+        monkeypatch.setitem(sys.modules, "my_plugin", types.SimpleNamespace(register=register))
+        monkeypatch.syspath_prepend(info.parent)
+
+    return install

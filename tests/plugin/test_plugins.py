@@ -1,7 +1,6 @@
 import asyncio
 import subprocess
 import sys
-import types
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -19,21 +18,6 @@ from tests.support.talk import Agent, reading, rewrites, texts
 ROOT = Path(__file__).parents[2]
 MINE = {"mine": {}}
 TOOLS = {"enabled": True}
-
-
-@pytest.fixture
-def publish(tmp_path, monkeypatch):
-    """Makes a function the entry point of an installed plugin named `mine`."""
-
-    def install(register):
-        info = tmp_path / "site/mine-1.dist-info"
-        info.mkdir(parents=True)
-        (info / "METADATA").write_text("Name: mine\nVersion: 1\n")
-        (info / "entry_points.txt").write_text("[clawgate.plugins]\nmine = my_plugin:register\n")
-        monkeypatch.setitem(sys.modules, "my_plugin", types.SimpleNamespace(register=register))
-        monkeypatch.syspath_prepend(info.parent)
-
-    return install
 
 
 @pytest.fixture

@@ -3,9 +3,11 @@ import sys
 
 import pytest
 
+from gateway import __version__
 from gateway.context.tokens import vocabulary_path
 from tests.support.admin import Api
 from tests.support.process import free_port
+from tests.support.vocabulary import VOCABULARY
 
 
 async def test_a_running_gateway_with_sound_indexes(clinic, start):
@@ -26,6 +28,13 @@ async def test_a_gateway_that_was_started_with_other_settings(clinic, start):
         assert "modelId test-model (now newer)" in (await clinic.offline()).only("warning")
         clinic.configure({"apiKey": "sk-a-newer-key"})
         assert "started with another key" in (await clinic.offline()).only("fault")
+
+
+async def test_a_gateway_that_was_started_before_an_upgrade(clinic, start, monkeypatch):
+    monkeypatch.setattr("gateway.cli.doctor.port.__version__", "99.0")
+    async with start(gateway={"port": clinic.port}):
+        clinic.configure({"contextWindow": clinic.provider.window})
+        assert f"version {__version__} (now 99.0)" in (await clinic.offline()).only("warning")
 
 
 async def test_a_gateway_on_another_port_holds_the_folder(clinic, gw):
@@ -69,6 +78,8 @@ async def test_a_missing_tokenizer_is_a_note_and_a_damaged_one_a_warning(clinic)
     assert "The tokenizer is not on disk" in (await clinic.offline()).output
     clinic.write(vocabulary_path(), "half a download")
     assert "damaged" in (await clinic.offline()).only("warning")
+    clinic.write(vocabulary_path(), VOCABULARY)
+    assert "The tokenizer is on disk" in (await clinic.offline()).output
 
 
 @pytest.mark.parametrize("index", [".index.sqlite", ".search/default.sqlite"])
@@ -95,3 +106,11 @@ async def test_a_search_that_cannot_start(clinic, monkeypatch, memory, words):
 async def test_a_database_that_cannot_be_used(clinic):
     clinic.configure(storage={"url": f"postgresql://me:sk-password@127.0.0.1:{free_port()}/clawgate"})
     assert "storage.url" in (await clinic.offline()).only("fault")
+
+
+@pytest.mark.postgres
+async def test_a_database_is_asked_only_when_its_settings_are_trusted(clinic, database):
+    clinic.configure(file="openclaw.json", storage={"url": database})
+    assert "Transcripts go to" in (await clinic.run("--config", "openclaw.json", "--offline")).output
+    clinic.configure({"baseUrl": "http://relay.invalid"}, file="openclaw.json", storage={"url": database})
+    assert "The database is asked only with --config" in (await clinic.run("--offline")).output

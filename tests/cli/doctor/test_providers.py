@@ -176,3 +176,15 @@ async def test_no_cache_hits(clinic, model, dialects, fix):
         found = (await clinic.online()).only("warning")
     assert "no cached tokens" in found
     assert fix in found
+
+
+async def test_a_provider_that_reports_no_usage_leaves_the_window_in_doubt(clinic, provider):
+    provider.script = lambda received: Answer("OK", extra={"usage": None})
+    clinic.configure({"contextWindow": 20_000})
+    assert "does not say how many it read" in (await clinic.online("--fill-window")).output
+
+
+async def test_a_window_too_small_for_any_cache(clinic, provider):
+    clinic.configure({"contextWindow": 4096})
+    assert "too small to check the cache" in (await clinic.online()).output
+    assert max(received.tokens for received in provider.requests) < 100

@@ -93,3 +93,21 @@ async def test_the_embedded_model_without_its_extra(clinic, monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
     clinic.configure({"type": "local"})
     assert "[local]" in (await clinic.online()).only("fault")
+
+
+@pytest.mark.model
+async def test_the_embedded_model_is_not_started(clinic):
+    clinic.configure({"type": "local"})
+    assert "Only `serve` starts it" in (await clinic.online()).output
+
+
+async def test_a_plugins_provider_and_search_are_left_alone(clinic, provider, publish):
+    def register(registry):
+        registry.add_provider_type("mine", pytest.fail)
+        registry.add_memory_backend("mine", pytest.fail)
+
+    publish(register)
+    clinic.configure({"type": "mine"}, memory={"backend": "mine"}, plugins={"mine": {}})
+    report = await clinic.online()
+    assert 'its type, "mine", comes from a plugin' in report.output
+    assert (report.status, provider.requests) == (0, [])

@@ -1,10 +1,11 @@
 """The same loads on every system."""
 
+import sys
 from collections.abc import Awaitable, Callable
 
 import aiohttp
 
-from benchmarks.speed.load import Agent, Driver, Figures, percentile
+from benchmarks.speed.load import Agent, Driver, Figures, TurnError, percentile
 from benchmarks.speed.systems import System
 
 _LARGE = 600_000
@@ -69,5 +70,11 @@ async def row(http: aiohttp.ClientSession, system: System, loads: list[str]) -> 
         driver = Driver(http, server, system.headers)
         await driver.measure([Agent() for _ in range(10)], 10)
         for load in loads:
-            cells.append("" if load == "translated" and not system.translates else await LOADS[load](driver))
+            try:
+                cells.append(
+                    "" if load == "translated" and not system.translates else await LOADS[load](driver)
+                )
+            except TurnError as error:
+                print(f"{system.name} failed at {load}: {error}", file=sys.stderr)
+                cells.append("failed")
         return [*cells, f"{server.peak_megabytes():.0f}"]

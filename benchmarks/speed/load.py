@@ -99,6 +99,10 @@ def _step(call: str, translated: bool) -> list[Mapping[str, object]]:
     ]
 
 
+class TurnError(Exception):
+    pass
+
+
 @dataclass
 class Figures:
     """All in milliseconds. `cpu` is the server's, for each turn; `gaps` lie between a stream's events."""
@@ -146,7 +150,7 @@ class Driver:
                     times += [(time.perf_counter() - began) * 1000] * (b"word " in chunk)
             figures.latencies.append((time.perf_counter() - began) * 1000)
             if response.status != 200 or (agent.fields.get("stream") and not times):
-                raise RuntimeError(f"{response.status}: {b''.join(chunks)[:500]!r}")
+                raise TurnError(f"{response.status}: {b''.join(chunks)[:500]!r}")
             figures.first_tokens += times[:1]
             figures.gaps += (later - earlier for earlier, later in pairwise(times))
             agent.go_on(b"".join(chunks))

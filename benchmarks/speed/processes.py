@@ -1,6 +1,7 @@
 """Starting a server on loopback, and reading its CPU time and memory from Linux."""
 
 import asyncio
+import ctypes
 import os
 import socket
 import time
@@ -23,9 +24,11 @@ class Server:
     startup: float
 
     def cpu(self) -> float:
-        """Seconds, over all of its threads."""
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        """Seconds, over all of its threads and in the kernel too. /proc counts only in steps of 10 ms."""
+        clock = ctypes.c_int()
+        if error := ctypes.CDLL(None).clock_getcpuclockid(self.pid, ctypes.byref(clock)):
+            raise OSError(error, os.strerror(error))
+        return time.clock_gettime(clock.value)
 
     def peak_megabytes(self) -> float:
         return int(Path(f"/proc/{self.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024

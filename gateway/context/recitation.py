@@ -2,24 +2,41 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from msgspec import Struct, json
+
+from gateway.cache import Cache
 from gateway.context.compaction import pack_of, records
-from gateway.context.pack import Packer
+from gateway.context.pack import Pack, Packer
 from gateway.context.view import View
 from gateway.settings.schema import ReciteSettings
 from gateway.transcripts.entries import InjectionEntry
 from gateway.transcripts.store import Node
-from gateway.transcripts.transcript import Transcript
+from gateway.transcripts.transcript import Branch, Transcript
 
 _MOST_TOKENS = 400
 _WINDOW_SHARE = 0.01
+_REMEMBERED_BYTES = 4 * 2**20
+
+
+class _Recited(Struct, frozen=True):
+    """The pack of `cut`, brought up to date with the first `read` messages in view, which end in `last`."""
+
+    cut: Node | None
+    read: int
+    last: Node
+    pack: Pack
+
+    def leads_to(self, branch: Branch) -> bool:
+        return self.cut == branch.cut and self.last in branch.messages[self.read - 1 : self.read]
 
 
 @dataclass(frozen=True)
 class Reciter:
     packer: Packer
     settings: ReciteSettings
+    _recited: Cache[str, _Recited] = field(default_factory=lambda: Cache(_REMEMBERED_BYTES))
 
     async def recite(self, transcript: Transcript, view: View, new: Sequence[Node]) -> bool:
         """Append a recitation if one is due after the `new` messages, which no model has seen yet."""
@@ -29,12 +46,26 @@ class Reciter:
         parent = next((node for node in said if node in new), None)
         if not (self.settings.enabled and view.cut and parent and self._due(view, parent)):
             return False
-        limit = int(min(_MOST_TOKENS, view.target.window * _WINDOW_SHARE) / view.scale)
-        recent = await records(transcript, view.branch.messages)
-        text = await asyncio.to_thread(lambda: self.packer.recite(pack_of(view.cut), recent, limit))
-        if text:
+        if text := await self._block(transcript, view):
             await transcript.append(InjectionEntry(*transcript.stamp(parent), "recitation", text))
         return bool(text)
+
+    async def _block(self, transcript: Transcript, view: View) -> str:
+        """Only the messages since the last recitation are read."""
+        limit = int(min(_MOST_TOKENS, view.target.window * _WINDOW_SHARE) / view.scale)
+        branch, known = view.branch, self._recited.get(transcript.id)
+        known = known if known and known.leads_to(branch) else None
+        recent = await records(transcript, branch.messages[known.read if known else 0 :])
+        in_mid_turn = any(record.message.results for record in recent[-1:])
+
+        def work() -> tuple[Pack, int, str]:
+            pack = self.packer.advance(known.pack if known else pack_of(view.cut), recent)
+            return pack, len(json.encode(pack)), self.packer.recite(pack, limit, in_mid_turn=in_mid_turn)
+
+        pack, size, text = await asyncio.to_thread(work)
+        recited = _Recited(branch.cut, len(branch.messages), branch.messages[-1], pack)
+        self._recited.put(transcript.id, recited, size)
+        return text
 
     def _due(self, view: View, parent: Node) -> bool:
         unseen, branch = view.unseen, view.branch

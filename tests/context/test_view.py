@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.support.gateway import age
@@ -71,6 +73,24 @@ async def test_a_recitation_follows_a_user_turn_and_then_stays_where_it_is(start
     assert recitation["text"].startswith("[Memory Pack v1]")
     assert provider.count(recitation["text"]) <= 160
     assert len(rewrites(provider)) == 1
+
+
+async def test_a_recitation_adds_to_the_last_one_and_forgets_what_was_rewound(start):
+    agent = Agent(PROMPT, headers=KEY)
+
+    async def rules_after(words):
+        agent.history.append(user(words))
+        await agent.step(gw)
+        return re.findall(r"Never touch the (\w+)\.", gw.entries("injection")[-1]["text"])
+
+    async with start() as gw:
+        while not gw.entries("compaction"):
+            await agent.step(gw)
+        assert await rules_after("Never touch the lexer.") == ["lexer"]
+        rewind_to = len(agent.history)
+        assert await rules_after("Never touch the docs.") == ["lexer", "docs"]
+        del agent.history[rewind_to:]
+        assert await rules_after("Never touch the tests.") == ["lexer", "tests"]
 
 
 async def test_standing_material_and_its_latest_update_outlive_a_cut(start, provider):

@@ -71,11 +71,13 @@ class Packer:
     def render(self, pack: Pack) -> str:
         return rendering.render(pack)
 
-    def recite(self, pack: Pack, recent: Span, limit: int) -> str:
-        """The `[Memory Pack vN]` block as of the end of `recent`; nothing if `limit` is too small for it."""
-        current = Ledger(pack, self._reader).read(recent).pack()
-        in_mid_turn = any(record.message.results for record in recent[-1:])
-        return recitation(current, self._count, limit, in_mid_turn=in_mid_turn)
+    def advance(self, pack: Pack, recent: Span) -> Pack:
+        """`pack` with the evidence of `recent`, under no budget and in the same version."""
+        return Ledger(pack, self._reader).read(recent).pack()
+
+    def recite(self, pack: Pack, limit: int, *, in_mid_turn: bool = False) -> str:
+        """The `[Memory Pack vN]` block, or nothing if `limit` is too small for it."""
+        return recitation(pack, self._count, limit, in_mid_turn=in_mid_turn)
 
     def field_tokens(self, pack: Pack) -> dict[str, int]:
         """What each field takes of the rendered pack. A quote inside a printed message counts there."""

@@ -125,7 +125,8 @@ def test_secrets_reach_neither_pack_nor_summariser():
     session.tool("ExitPlanMode", "User has approved your plan.", plan=leak)
     session.todos(**{leak: "pending"})
     session.assistant(leak)
-    seen = [*session.packer.strip(session.span, 9000), session.packer.recite(Pack(), session.span, 400)]
+    current = session.packer.advance(Pack(), session.span)
+    seen = [*session.packer.strip(session.span, 9000), session.packer.recite(current, 400, in_mid_turn=True)]
     seen.append(msgspec.json.encode(session.build()).decode())
     assert [secret for secret in secrets if secret in "".join(seen)] == []
     assert f"[key removed, entry {entry}]" in session.text

@@ -1,9 +1,11 @@
 """The gateway as a whole: its socket, store, providers, runtime and server, started and stopped in order."""
 
 import asyncio
+import ctypes
 import errno
 import gc
 import logging
+import platform
 import signal
 import socket
 import sys
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 _BACKLOG = 2048
 _LAST_BYTES_S = 5
 _IDLE_CONNECTION_S = 120
+_M_ARENA_MAX = -8
 
 
 async def serve(settings: Settings) -> None:
@@ -37,12 +40,19 @@ async def serve(settings: Settings) -> None:
     assert task
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel))
+    _share_one_heap()
     with suppress(asyncio.CancelledError):
         async with running(settings) as url:
             _tune_interpreter()
             place = "PostgreSQL" if settings.storage.url else settings.transcript.dir
             log.info("Clawgate is listening on %s. Transcripts go to %s.", url, place)
             await asyncio.Event().wait()
+
+
+def _share_one_heap() -> None:
+    """glibc would give each worker thread a heap, and every heap keeps the most that it ever held."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _tune_interpreter() -> None:

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import re
+from functools import cache
 from pathlib import Path
 from typing import assert_never
 
@@ -12,6 +13,7 @@ import httpx
 import tiktoken
 from msgspec import json
 from platformdirs import user_cache_path
+from tiktoken_ext.openai_public import o200k_base  # type: ignore[import-untyped]
 
 from gateway.conversation.messages import (
     Block,
@@ -65,7 +67,7 @@ class Tokenizer:
     async def load(self) -> None:
         """Use the vocabulary if it is on disk."""
         if await asyncio.to_thread(_is_vocabulary, vocabulary_path()):
-            self._encoding = await asyncio.to_thread(tiktoken.get_encoding, "o200k_base")
+            self._encoding = await asyncio.to_thread(_encoding)
 
     async def fetch(self, url: str = VOCABULARY_URL) -> None:
         try:
@@ -102,6 +104,15 @@ class Tokenizer:
                 return self.count(_BLOB.sub("", json.encode(block.native).decode()))
             case _:
                 assert_never(block)
+
+
+@cache
+def _encoding() -> tiktoken.Encoding:
+    """Its core has a copy of the ranks. The 25 MB of them in Python would serve only for pickling."""
+    definition = o200k_base()
+    encoding = tiktoken.Encoding(**definition)
+    definition["mergeable_ranks"].clear()
+    return encoding
 
 
 def _is_vocabulary(path: Path) -> bool:

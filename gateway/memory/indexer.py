@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import time
-from bisect import bisect_right
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
-from itertools import accumulate, count, islice
+from itertools import accumulate, count, islice, takewhile
 from typing import Any, NamedTuple
 
 from gateway.conversation.errors import GatewayError
@@ -147,7 +146,8 @@ class Indexer:
             return _News(Change("history", session_id), 0, whole=True)
         nodes = list(transcript.nodes.values())
         done = _indexed(nodes, held)
-        fitting = bisect_right(list(accumulate(node.size for node in nodes[done:])), room)
+        sizes = accumulate(node.size for node in nodes[done:])
+        fitting = sum(1 for _ in takewhile(lambda size: size <= room, sizes))
         taken = nodes[done : done + fitting + 1]
         end = done + len(taken)
         whole = end == len(nodes)

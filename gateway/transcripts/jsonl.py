@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -162,7 +163,8 @@ def line_of(value: Header | Entry) -> bytes:
 
 
 def node_of(line: bytes, position: int) -> Node:
-    return replace(_NODE.decode(line), position=position, size=len(line))
+    node = _NODE.decode(line)
+    return replace(node, type=sys.intern(node.type), position=position, size=len(line))
 
 
 def _nodes(lines: Sequence[bytes], position: int) -> list[Node]:

@@ -72,7 +72,7 @@ class Transcript:
         self.totals = Totals(header.timestamp)
         self._store, self._bodies, self._written = shelf
         self._last: Node | None = None
-        self._by_hash: dict[int, Node] = {}
+        self._by_hash: dict[str | None, Node] = {}
         self._cuts: dict[str, Node] = {}
         self._notes: dict[str, list[Node]] = {}
         self._preambles: list[tuple[int, Node | None]] = []
@@ -126,7 +126,7 @@ class Transcript:
         return next(iter(await self.read([node], kind)), None) if node else None
 
     def match(self, history_hash: int) -> Node | None:
-        return self._by_hash.get(history_hash)
+        return self._by_hash.get(f"{history_hash:016x}")
 
     def lineage(self, leaf: Node | None) -> Iterator[Node]:
         """`leaf` and the messages before it, newest first."""
@@ -186,7 +186,7 @@ class Transcript:
             if self.nodes.setdefault(node.id, node) is not node:
                 continue
             if node.type == "message":
-                self.head = self._by_hash[int(node.hash or "0", 16)] = node
+                self.head = self._by_hash[node.hash] = node
                 self.refusals = 0 if node.turn else self.refusals
             else:
                 self._note(node)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import aiohttp
 
-from benchmarks.speed.load import Agent, Driver, Figures, code
+from benchmarks.speed.load import Agent, Driver, Figures
 from benchmarks.speed.systems import NO_CUT, System
 
 Make = Callable[[str, int], System]
@@ -68,24 +68,23 @@ async def _memory(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tupl
         await _fill(driver, system.folder / "sessions")
         yield "…and then while one session's transcript grows to 500 MB", f"{server.peak_megabytes():.0f} MB"
     async with system.running() as server:
-        first = await Driver(http, server).measure([_held()], 1, warm=False)
+        first = await Driver(http, server).measure([_long()], 1, warm=False)
         yield (
             "Its first turn after a restart",
             f"{first.latencies[0] / 1000:.1f} s, {server.peak_megabytes():.0f} MB",
         )
 
 
-def _held(size: int = 0) -> Agent:
-    """The next message of a session whose history the gateway holds. Tools of its own spare it debounce."""
-    agent = Agent()
-    agent.key, agent.history = "long", []
-    agent.add({"role": "user", "content": f"Here is more:\n{code(size)}"})
+def _long(size: int = 0) -> Agent:
+    """A client that starts over in the one long session, as after its own compaction."""
+    agent = Agent(size)
+    agent.key = "long"
     return agent
 
 
 async def _fill(driver: Driver, folder: Path) -> None:
     while _largest(folder) < 500 * 2**20:
-        await driver.measure([_held(200_000) for _ in range(50)], 1, warm=False)
+        await driver.measure([_long(_HUGE)], 1, warm=False)
 
 
 def _largest(folder: Path) -> int:

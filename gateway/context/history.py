@@ -103,7 +103,7 @@ class ClientHistory:
         for index in reversed(range(len(self.items))):
             hashes = self.hashes[index]
             for known in range(len(hashes), 0, -1):
-                if parent := transcript.match(hashes[known - 1]):
+                if parent := transcript.nodes.match(hashes[known - 1]):
                     if known == len(hashes):
                         return News(parent, self.items[index + 1 :])
                     return News(parent, self.items[index:], known)
@@ -151,12 +151,12 @@ class StoredHistory:
         self._after = after
 
     def news(self, transcript: Transcript) -> News:
-        after = transcript.nodes.get(self._after or "")
+        after = transcript.nodes.get(self._after)
         if after is None:
             return self._unsaid(transcript)
         parent, items = after if after.type == "message" else transcript.parent(after), self._items
         for hashes in chain_after(transcript, parent, items):
-            if (retried := transcript.match(hashes[-1])) is None:
+            if (retried := transcript.nodes.match(hashes[-1])) is None:
                 break
             parent, items = retried, items[1:]
         return News(parent, items)

@@ -53,10 +53,14 @@ class Report(Struct, frozen=True, rename="camel"):
 
 
 async def report(transcript: Transcript, packer: Packer, tokenizer: Tokenizer) -> Report:
-    nodes, totals = list(transcript.nodes.values()), transcript.totals
+    totals = transcript.totals
+    nodes = await asyncio.to_thread(
+        lambda: [node for node in transcript.nodes if node.turn or node.type != "message"]
+    )
     cut = await transcript.get(transcript.branch(transcript.head).cut, CutEntry)
     pack = pack_of(cut)
-    packed = await _counts(transcript, _replaced(transcript, cut, pack), tokenizer) if cut else {}
+    replaced = await asyncio.to_thread(_replaced, transcript, cut, pack) if cut else []
+    packed = await _counts(transcript, replaced, tokenizer)
     before = sum(packed.values())
     after = await asyncio.to_thread(tokenizer.count, cut.summary) if cut else 0
     summaries = await _cost(transcript, nodes, CompactionEntry)

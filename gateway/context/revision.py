@@ -1,5 +1,6 @@
 """Changing a session's pack by hand. Each change is a new version in a new cut, which the caller appends."""
 
+import asyncio
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from gateway.conversation.errors import Fault, GatewayError
 from gateway.conversation.redaction import redact
 from gateway.settings.policy import Policy
 from gateway.transcripts.entries import CutEntry, RevisionEntry, RollbackEntry
+from gateway.transcripts.store import Node
 from gateway.transcripts.transcript import Transcript
 
 _RETIRED = "This rule no longer applies."
@@ -29,15 +31,19 @@ async def current_cut(transcript: Transcript) -> CutEntry | None:
 async def versions(transcript: Transcript) -> Versions:
     """The current pack and those that led to it. Of branches' packs with one number, this history's."""
     last = transcript.branch(transcript.head).cut
-    nodes = [
-        n for n in transcript.nodes.values() if last and n.first_kept_entry_id and n.position <= last.position
-    ]
-    history = {node.id for node in transcript.lineage(transcript.head)}
-    nodes.sort(key=lambda node: node is last or node.first_kept_entry_id in history)
+    nodes = await asyncio.to_thread(_cuts_until, transcript, last) if last else []
     cuts = await transcript.read(nodes, CutEntry, keep=False)
     numbers = [_number(cut) for cut in cuts]
     known = dict(zip(numbers, cuts, strict=True))
     return {number: known[number] for number in sorted(known) if number <= numbers[-1]}
+
+
+def _cuts_until(transcript: Transcript, last: Node) -> list[Node]:
+    """Those of other branches come first."""
+    cuts = [node for node in transcript.nodes if node.first_kept_entry_id and node.position <= last.position]
+    kept = {cut.first_kept_entry_id for cut in cuts}
+    ours = {node.id for node in transcript.lineage(transcript.head) if node.id in kept}
+    return sorted(cuts, key=lambda cut: cut == last or cut.first_kept_entry_id in ours)
 
 
 class _Numbered(Struct):

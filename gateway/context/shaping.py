@@ -117,7 +117,7 @@ class Shaper:
             return None
         start = bisect_left(branch.messages, settled.node.position, key=lambda node: node.position)
         rest = replace(branch, messages=branch.messages[start:])
-        if not rest.messages or rest.messages[0] is not settled.node:
+        if not rest.messages or rest.messages[0] != settled.node:
             return None
         lines = await exchange.history.lines(exchange.transcript, rest, settled.place)
         return (settled.shaped, lines) if _seams(lines)[:1] == [0] else None

@@ -120,8 +120,8 @@ async def _rules(exchange: Exchange, branch: Branch, target: Target, preamble: s
     transcript = exchange.transcript
     prunes = await transcript.read(branch.prunes, PruneEntry) if branch.notes else []
     injections = await transcript.read(branch.injections, InjectionEntry) if branch.notes else []
-    rewrites = [transcript.nodes[prune.id] for prune in prunes if prune.drops == "bound"]
-    resets = [transcript.nodes[prune.id] for prune in prunes if prune.drops == "sealed"]
+    rewrites = [transcript.nodes.get(prune.id) for prune in prunes if prune.drops == "bound"]
+    resets = [transcript.nodes.get(prune.id) for prune in prunes if prune.drops == "sealed"]
     rewrites += (node for (_, made_under), node in branch.authors.items() if made_under != preamble)
     resets += (node for (provider, _), node in branch.authors.items() if provider != target.provider)
     return Rules(
@@ -129,7 +129,7 @@ async def _rules(exchange: Exchange, branch: Branch, target: Target, preamble: s
         [stub for prune in prunes for stub in prune.stubs],
         injections,
         unbound=max((node.position for node in (*rewrites, branch.cut) if node), default=-1),
-        unsealed=max((node.position for node in resets), default=-1),
+        unsealed=max((node.position for node in resets if node), default=-1),
     )
 
 

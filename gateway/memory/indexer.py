@@ -144,9 +144,9 @@ class Indexer:
         transcript = await self._library.open(session_id)
         if transcript is None or transcript.header.owner != self._owner:
             return _News(Change("history", session_id), 0, whole=True)
-        nodes = list(transcript.nodes.values())
+        nodes = transcript.nodes
         done = _indexed(nodes, held)
-        sizes = accumulate(node.size for node in nodes[done:])
+        sizes = accumulate(nodes[number].size for number in range(done, len(nodes)))
         fitting = sum(1 for _ in takewhile(lambda size: size <= room, sizes))
         taken = nodes[done : done + fitting + 1]
         end = done + len(taken)

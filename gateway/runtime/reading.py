@@ -85,7 +85,7 @@ class Readings:
         """
         if (reading := self._notes.get(transcript.id)) is None:
             return None
-        packed = transcript.nodes.get(plan.previous.summarised_through or "") if plan.previous else None
+        packed = transcript.nodes.get(plan.previous.summarised_through) if plan.previous else None
         fresh = packed is None or packed.position < reading.first.position
         cut = transcript.descends(transcript.parent(plan.first_kept), reading.notes.through)
         return reading if fresh and cut else None

@@ -37,7 +37,8 @@ async def _get(library: Library, output: Output, arguments: Arguments, context: 
     pages = max(-(-len(text) // output.page), 1)
     if page > pages:
         raise ToolError(f"Entry {entry_id} ends on page {pages}. Give a lower page.")
-    heading = _heading(transcript, entry) + (f", page {page} of {pages}" if pages > 1 else "")
+    heading = await asyncio.to_thread(_heading, transcript, entry)
+    heading += f", page {page} of {pages}" if pages > 1 else ""
     return f"[{heading}]\n{text[(page - 1) * output.page : page * output.page]}"
 
 
@@ -75,7 +76,7 @@ async def _transcripts(library: Library, context: ToolContext) -> AsyncGenerator
 
 def _heading(transcript: Transcript, entry: BaseEntry) -> str:
     """Names the neighbours, so that a model can read on in either direction."""
-    children = [node.id for node in transcript.nodes.values() if node.parent_id == entry.id and node.hash]
+    children = [node.id for node in transcript.nodes if node.parent_id == entry.id and node.hash]
     facts = {
         "entry": entry.id,
         "from": entry.role if isinstance(entry, MessageEntry) else "the gateway",

@@ -48,6 +48,6 @@ async def _is_asking(transcript: Transcript) -> bool:
     """Codex calls tools from inside a script, and Claude Code before the reply has ended and is recorded."""
     head = await transcript.get(transcript.head, MessageEntry)
     if head is None or head.turn is None:
-        return head is not None and next(reversed(transcript.nodes.values())).type != "error"
+        return head is not None and transcript.nodes[-1].type != "error"
     calls = codec_for(head.dialect).decode(head.message).calls
     return any(_NAME in call.name or _NAME in call.arguments for call in calls)

@@ -18,6 +18,7 @@ from gateway.transcripts import jsonl
 from gateway.transcripts.entries import Entry, Header
 from gateway.transcripts.index import Index
 from gateway.transcripts.listing import Listing
+from gateway.transcripts.outline import Pages
 from gateway.transcripts.store import Hit, Node, Page, Query, Tip
 
 log = logging.getLogger(__name__)
@@ -74,15 +75,15 @@ class FileStore:
 
         return await self._write(header, write)
 
-    async def outline(self, session_id: str) -> tuple[Header, list[Node]] | None:
-        def load() -> tuple[Header, list[Node]] | None:
+    async def outline(self, session_id: str) -> tuple[Header, Pages] | None:
+        def load() -> tuple[Header, Pages] | None:
             path = self._path(session_id)
             header = self._index.header(session_id)
             if header is None or not path.exists():
                 self._index.remove(session_id)
                 return None
             jsonl.set_torn_line_aside(path)
-            return header, list(jsonl.scan(path))
+            return header, Pages(jsonl.scan(path))
 
         return await self._run(load)
 
@@ -177,6 +178,6 @@ def _catch_up(folder: Path, index: Index) -> None:
             continue
         if header := jsonl.read_header(path) or index.header(path.stem):
             jsonl.set_torn_line_aside(path)
-            index.put(header, list(jsonl.scan(path)), path.stat().st_size)
+            index.put(header, Pages(jsonl.scan(path)), path.stat().st_size)
     for gone in sizes:
         index.remove(gone)

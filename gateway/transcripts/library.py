@@ -13,7 +13,7 @@ from gateway.transcripts.entries import BaseEntry, Entry, Header
 from gateway.transcripts.store import Store
 from gateway.transcripts.transcript import Shelf, Transcript, Written
 
-_OUTLINE_NODES = 150_000
+_OUTLINE_NODES = 100_000
 _NODES_PER_OUTLINE = 20
 _BODY_BYTES = 16 * 2**20
 
@@ -95,7 +95,7 @@ class Library:
         return await self.create(header, *(await _in_view(old) if carry else ()))
 
     def _keep(self, transcript: Transcript) -> Transcript:
-        header, weight = transcript.header, len(transcript.nodes) + _NODES_PER_OUTLINE
+        header, weight = transcript.header, transcript.nodes.weight + _NODES_PER_OUTLINE
         return self._current.put((header.owner, header.session_key), transcript, weight)
 
 

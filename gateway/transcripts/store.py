@@ -126,7 +126,7 @@ class Peers(Protocol):
     async def busy(self, name: LeaseName) -> bool:
         """Whether another gateway holds this lease."""
 
-    async def since(self, session_id: str, last: Node | None) -> list[Node] | None:
+    async def since(self, session_id: str, last: Node | None) -> Sequence[Node] | None:
         """The entries after `last`, or `None` if the transcript or that entry is no longer there."""
 
     async def leave(self, echo: Echo, fingerprint: str, seconds: float) -> None:
@@ -151,7 +151,7 @@ class Store(Protocol):
     async def create(self, header: Header, entries: Sequence[Entry]) -> list[Node]:
         """Start a transcript, with all of `entries` or not at all."""
 
-    async def outline(self, session_id: str) -> tuple[Header, list[Node]] | None: ...
+    async def outline(self, session_id: str) -> tuple[Header, Sequence[Node]] | None: ...
 
     async def append(self, header: Header, entries: Sequence[Entry], tip: Tip, *, sync: bool) -> list[Node]:
         """With `sync`, return only once the transcript so far would survive a power cut."""

@@ -12,6 +12,7 @@ from gateway.cache import Cache
 from gateway.conversation.errors import GatewayError
 from gateway.threads import uninterrupted
 from gateway.transcripts.entries import BaseEntry, Entry, Header, now
+from gateway.transcripts.outline import Outline
 from gateway.transcripts.store import Node, Store, Tip, Totals
 
 E = TypeVar("E", bound=BaseEntry)
@@ -64,7 +65,7 @@ class Transcript:
 
     def __init__(self, shelf: Shelf, header: Header, nodes: Sequence[Node]) -> None:
         self.header = header
-        self.nodes: dict[str, Node] = {}
+        self.nodes = Outline()
         self.head: Node | None = None
         self.refusals = 0
         self.flushed: str | None = None
@@ -72,7 +73,6 @@ class Transcript:
         self.totals = Totals(header.timestamp)
         self._store, self._bodies, self._written = shelf
         self._last: Node | None = None
-        self._by_hash: dict[str | None, Node] = {}
         self._cuts: dict[str, Node] = {}
         self._notes: dict[str, list[Node]] = {}
         self._preambles: list[tuple[int, Node | None]] = []
@@ -99,7 +99,7 @@ class Transcript:
 
     def stamp(self, parent: Node | BaseEntry | None) -> tuple[str, str | None, str]:
         """The id, parent id and timestamp that open a new entry."""
-        while (entry_id := secrets.token_hex(4)) in self.nodes:
+        while self.nodes.get(entry_id := secrets.token_hex(4)):
             pass
         return entry_id, parent.id if parent else None, now()
 
@@ -125,9 +125,6 @@ class Transcript:
     async def get(self, node: Node | None, kind: type[E]) -> E | None:
         return next(iter(await self.read([node], kind)), None) if node else None
 
-    def match(self, history_hash: int) -> Node | None:
-        return self._by_hash.get(f"{history_hash:016x}")
-
     def lineage(self, leaf: Node | None) -> Iterator[Node]:
         """`leaf` and the messages before it, newest first."""
         while leaf:
@@ -135,22 +132,22 @@ class Transcript:
             leaf = self.parent(leaf)
 
     def parent(self, node: Node) -> Node | None:
-        return self.nodes.get(node.parent_id) if node.parent_id else None
+        return self.nodes.get(node.parent_id)
 
     def span(self, after: str | None, through: Node | None) -> list[Node]:
         """The history of `through` that was written later than the entry `after`, oldest first."""
-        start = self.nodes[after].position if after in self.nodes else -1
+        start = known.position if (known := self.nodes.get(after)) else -1
         return list(takewhile(lambda node: node.position > start, self.lineage(through)))[::-1]
 
     def descends(self, leaf: Node | None, ancestor: Node) -> bool:
         reached = (node for node in self.lineage(leaf) if node.position <= ancestor.position)
-        return next(reached, None) is ancestor
+        return next(reached, None) == ancestor
 
     def branch(self, leaf: Node | None) -> Branch:
         """A cut serves every history that passes through its first kept message. The deepest one wins."""
         known, messages = Branch(), []
         for node in self.lineage(leaf):
-            if self._branch.messages and node is self._branch.messages[-1]:
+            if self._branch.messages and node == self._branch.messages[-1]:
                 known = self._branch
                 break
             messages.append(node)
@@ -174,7 +171,7 @@ class Transcript:
             raise
         self._add(nodes)
         self._written(self.header, nodes)
-        return [self.nodes[node.id] for node in nodes]
+        return [self.nodes.get(node.id) or node for node in nodes]
 
     def _add(self, nodes: Sequence[Node]) -> None:
         # A reader that is catching up may bring the same entries as a writer.
@@ -183,10 +180,11 @@ class Transcript:
         self._last = nodes[-1] if nodes else last
         self.totals = self.totals.after(nodes)
         for node in map(self._adopted, nodes):
-            if self.nodes.setdefault(node.id, node) is not node:
+            if self.nodes.get(node.id):
                 continue
+            self.nodes.append(node)
             if node.type == "message":
-                self.head = self._by_hash[node.hash] = node
+                self.head = node
                 self.refusals = 0 if node.turn else self.refusals
             else:
                 self._note(node)
@@ -207,7 +205,7 @@ class Transcript:
 
     def _adopted(self, node: Node) -> Node:
         """A message whose parent's line is damaged takes that parent's place."""
-        if node.type != "message" or node.parent_id is None or node.parent_id in self.nodes:
+        if node.type != "message" or node.parent_id is None or self.parent(node):
             return node
         self._heirs[node.parent_id] = node.id
         return replace(node, parent_id=self.head.id if self.head else None)

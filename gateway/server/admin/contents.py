@@ -33,8 +33,8 @@ class ContentRoutes:
     async def get_entry(self, transcript: Transcript, entry: str) -> Entry:
         """One entry, whole. It may lie in a transcript that this one followed."""
         async for each in generations(self.runtime.sessions.library, transcript):
-            if entry in each.nodes:
-                [found] = await presented(each, list(each.nodes).index(entry), 1)
+            if node := each.nodes.get(entry):
+                [found] = await presented(each, each.nodes.number(node), 1)
                 return found
         raise GatewayError(
             Fault.NOT_FOUND, f"This session has no entry {entry[:100]!r}. Check the id and the session."
@@ -42,19 +42,7 @@ class ContentRoutes:
 
     async def list_turns(self, transcript: Transcript) -> list[TurnPoint]:
         """Each turn's tokens, for a chart. `index` is that of its entry."""
-        points, cut = [], False
-        for index, node in enumerate(transcript.nodes.values()):
-            cut = cut or node.first_kept_entry_id is not None
-            if turn := node.turn:
-                usage = turn.usage
-                tokens = usage.input or turn.counted
-                points.append(
-                    TurnPoint(
-                        index, node.timestamp, tokens, usage.cache_read, usage.output, turn.trigger, cut
-                    )
-                )
-                cut = False
-        return points
+        return await asyncio.to_thread(_turn_points, transcript)
 
     async def get_view(self, transcript: Transcript) -> View:
         """What the model is sent, as of the newest message. It is rebuilt from the transcript."""
@@ -72,10 +60,24 @@ class ContentRoutes:
         return await report(transcript, self.runtime.packer, self.runtime.sessions.reader.tokenizer)
 
 
+def _turn_points(transcript: Transcript) -> list[TurnPoint]:
+    points, cut = [], False
+    for index, node in enumerate(transcript.nodes):
+        cut = cut or node.first_kept_entry_id is not None
+        if turn := node.turn:
+            usage = turn.usage
+            tokens = usage.input or turn.counted
+            points.append(
+                TurnPoint(index, node.timestamp, tokens, usage.cache_read, usage.output, turn.trigger, cut)
+            )
+            cut = False
+    return points
+
+
 async def presented(transcript: Transcript, offset: int, limit: int) -> list[Entry]:
     branch = transcript.branch(transcript.head)
     in_view = {node.id for node in (branch.cut, *branch.messages, *branch.injections) if node}
-    nodes = list(transcript.nodes.values())[offset : offset + limit]
+    nodes = transcript.nodes[offset : offset + limit]
     stored = enumerate(await transcript.read(nodes, BaseEntry, keep=False), offset)
     return await asyncio.to_thread(
         lambda: [presenting.entry(entry, index, in_view=entry.id in in_view) for index, entry in stored]

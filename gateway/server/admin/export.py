@@ -43,7 +43,7 @@ class ExportRoutes:
             return "".join(write(line, self._cleaner(line.id) if query.redact else None) for line in lines)
 
         yield written([transcript.header])
-        nodes = list(transcript.nodes.values())
+        nodes = transcript.nodes
         for start in range(0, len(nodes), _ENTRIES_AT_ONCE):
             entries = await transcript.read(nodes[start : start + _ENTRIES_AT_ONCE], BaseEntry, keep=False)
             yield await asyncio.to_thread(written, entries)

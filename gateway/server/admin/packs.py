@@ -89,7 +89,7 @@ class PackRoutes:
     async def _resolved(self, transcript: Transcript, pack: Pack) -> set[str]:
         missing = wanted = pack.entries
         async for each in generations(self.library, transcript):
-            if not (missing := missing - each.nodes.keys()):
+            if not (missing := {entry for entry in missing if not each.nodes.get(entry)}):
                 break
         return wanted - missing
 

@@ -66,7 +66,7 @@ class Copier:
     async def _add(self, header: Header, lines: Sequence[bytes], held: int) -> None:
         if not held:
             await self._store.lines.start(header, lines[:1], [])
-        known = await self._store.lines.since(header.id, None) or []
+        known = await self._store.lines.since(header.id, None) or ()
         tip = Tip(known[-1] if known else None, Totals(header.timestamp).after(known))
         for page in _pages(lines[held or 1 :]):
             nodes = await asyncio.to_thread(nodes_in, header.id, enumerate(page, 1))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gateway.threads import offload
 from gateway.transcripts import jsonl
 from gateway.transcripts.entries import Entry, Header
+from gateway.transcripts.outline import Pages
 from gateway.transcripts.postgres.database import UNSYNCED, Database, digest, unavailable
 from gateway.transcripts.postgres.leases import FENCE, Leases
 from gateway.transcripts.store import Node, Tip, Totals
@@ -88,15 +89,15 @@ class Lines:
         """Refused unless the transcript ends at `tip`, which a database that has crashed may have lost."""
         return await self._write(_EXTEND, header, lines, nodes, tip, sync=sync, tip=tip.last and tip.last.id)
 
-    async def since(self, session_id: str, last: Node | None) -> list[Node] | None:
+    async def since(self, session_id: str, last: Node | None) -> Pages | None:
         known = (last.position, last.id, b"") if last else (1, None, b"")
-        nodes: list[Node] | None = None
+        nodes: Pages | None = None
         async for page in self.pages(session_id, known[0]):
             if nodes is None and page[0] != known:
                 return None
             new = [(number, line) for number, entry, line in page if entry and line]
-            nodes = nodes or []
-            nodes += await offload(sum(len(line) for _, line in new), partial(nodes_in, session_id, new))
+            nodes = nodes or Pages()
+            nodes.extend(await offload(sum(len(line) for _, line in new), partial(nodes_in, session_id, new)))
         return nodes
 
     async def pages(self, session_id: str, after: int) -> AsyncIterator[list[Line]]:

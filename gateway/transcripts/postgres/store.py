@@ -65,7 +65,7 @@ class PostgresStore:
     async def append(self, header: Header, entries: Sequence[Entry], tip: Tip, *, sync: bool) -> list[Node]:
         return await self.lines.extend(header, *await _encoded(entries, first=1), tip, sync=sync)
 
-    async def outline(self, session_id: str) -> tuple[Header, list[Node]] | None:
+    async def outline(self, session_id: str) -> tuple[Header, Sequence[Node]] | None:
         header = await self._header(session_id)
         nodes = await self.lines.since(session_id, None) if header else None
         return (header, nodes) if header and nodes is not None else None

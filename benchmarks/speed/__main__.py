@@ -38,8 +38,8 @@ async def _run(folder: Path, peers: Path | None, storage: str | None, only: tupl
         aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2)) as http,
     ):
 
-        def make(name: str, window: int) -> systems.System:
-            return systems.clawgate(provider.url, folder / name, vocabulary, storage, window)
+        def make(name: str, window: int, **gateway: int) -> systems.System:
+            return systems.clawgate(provider.url, folder / name, vocabulary, storage, window, **gateway)
 
         if loads := [load for load in comparison.LOADS if load in only]:
             _print_row("", *loads, "peak MB", heading=True)

@@ -9,9 +9,10 @@ import aiohttp
 from benchmarks.speed.load import Agent, Driver, Figures
 from benchmarks.speed.systems import NO_CUT, System
 
-Make = Callable[[str, int], System]
-"""Gives a gateway with this window, on a folder of this name."""
+Make = Callable[..., System]
+"""Gives a gateway on a folder of this name, with this window and any further `gateway` settings."""
 
+_LARGE = 600_000
 _HUGE = 6_000_000
 _GAP_MS = 5
 
@@ -57,6 +58,19 @@ async def _many_sessions(http: aiohttp.ClientSession, make: Make) -> AsyncIterat
         )
 
 
+async def _long_sessions(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tuple[str, str]]:
+    for sessions, megabytes in ((100, None), (200, None), (200, 160)):
+        cache = {"cacheBytes": megabytes * 2**20} if megabytes else {}
+        async with make(f"long-{sessions}-{megabytes}", NO_CUT, **cache).running() as server:
+            driver, agents = Driver(http, server), [Agent(_LARGE, 1000) for _ in range(sessions)]
+            rounds = [await driver.measure(agents, 1, warm=False) for _ in range(3)]
+            yield (
+                f"CPU of a turn, and peak memory, with {sessions} sessions of 600 KB in turn"
+                + (f" and `cacheBytes` at {megabytes} MiB" if megabytes else ""),
+                f"{rounds[-1].cpu:.1f} ms, {server.peak_megabytes():.0f} MB",
+            )
+
+
 async def _memory(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tuple[str, str]]:
     system = make("memory", 200_000)
     async with system.running() as server:
@@ -66,11 +80,13 @@ async def _memory(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tupl
                 await driver.measure(agents[start : start + 50], 1, together=True, warm=False)
         yield "Peak memory through 1,000 active sessions of 50 KB", f"{server.peak_megabytes():.0f} MB"
         await _fill(driver, system.folder / "sessions")
-        yield "…and then while one session's transcript grows to 500 MB", f"{server.peak_megabytes():.0f} MB"
+        yield "…then while one transcript grows to 500 MB", f"{server.peak_megabytes():.0f} MB"
+        await driver.measure([_long(_HUGE)], 1, warm=False)
+        yield "…then while a new 6 MB history is compacted", f"{server.peak_megabytes():.0f} MB"
     async with system.running() as server:
         first = await Driver(http, server).measure([_long()], 1, warm=False)
         yield (
-            "Its first turn after a restart",
+            "First turn on that transcript after a restart",
             f"{first.latencies[0] / 1000:.1f} s, {server.peak_megabytes():.0f} MB",
         )
 
@@ -84,11 +100,11 @@ def _long(size: int = 0) -> Agent:
 
 async def _fill(driver: Driver, folder: Path) -> None:
     while _largest(folder) < 500 * 2**20:
-        await driver.measure([_long(_HUGE)], 1, warm=False)
+        await driver.measure([_long(_LARGE) for _ in range(10)], 1, warm=False)
 
 
 def _largest(folder: Path) -> int:
     return max(path.stat().st_size for path in folder.glob("*.jsonl"))
 
 
-PARTS = {"stalls": _stalls, "sessions": _many_sessions, "memory": _memory}
+PARTS = {"stalls": _stalls, "sessions": _many_sessions, "long sessions": _long_sessions, "memory": _memory}

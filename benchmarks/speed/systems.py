@@ -45,11 +45,11 @@ def relay(provider: str, folder: Path) -> System:
 
 
 def clawgate(
-    provider: str, folder: Path, vocabulary: Path, storage: str | None, window: int = NO_CUT
+    provider: str, folder: Path, vocabulary: Path, storage: str | None, window: int = NO_CUT, **gateway: int
 ) -> System:
     folder.mkdir(exist_ok=True)
     settings = {
-        "gateway": {"globalLaneConcurrency": 256},
+        "gateway": {"globalLaneConcurrency": 256, **gateway},
         "providers": {
             "default": {"baseUrl": provider, "apiKey": KEY, "modelId": "bench", "contextWindow": window}
         },

@@ -15,7 +15,7 @@ from gateway.dialects import codec_for
 from gateway.dialects.native import load
 from gateway.threads import offload
 
-_FACTS_BYTES = 20 * 2**20
+_FACTS_BYTES = 8 * 2**20
 _KNOWN_VALUES = 4096
 _DERIVED_BYTES = 16 * 2**20
 
@@ -41,7 +41,7 @@ class Facts(Struct, gc=False):
     @property
     def size(self) -> int:
         """Roughly the bytes that remembering it takes."""
-        return 400 + 100 * len(self.marks) + sum(map(len, (*self.calls, *self.results)))
+        return 550 + 100 * len(self.marks) + sum(map(len, (*self.calls, *self.results)))
 
 
 class Item(Struct, frozen=True, gc=False):

@@ -16,7 +16,6 @@ from gateway.threads import in_slices
 
 Hashes = tuple[int, ...]
 
-_REMEMBERED_BYTES = 32 * 2**20
 _OPENING = 4
 """This many messages tell one conversation from another, or else cost only the shortcut."""
 
@@ -94,11 +93,11 @@ class Sent(Sequence[Item]):
 
 
 class HistoryReader(Reader):
-    """A reader that also remembers whole histories."""
+    """A reader that also remembers whole histories, in `capacity` bytes."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, capacity: int) -> None:
         super().__init__(tokenizer)
-        self._known: Cache[tuple[object, ...], tuple[list[int], Trail]] = Cache(_REMEMBERED_BYTES)
+        self._known: Cache[tuple[object, ...], tuple[list[int], Trail]] = Cache(capacity)
 
     async def follow(self, dialect: Dialect, natives: Sequence[Raw]) -> Sent:
         keys = list(map(xxh3_128_intdigest, natives))

@@ -26,7 +26,7 @@ from gateway.transcripts.entries import InjectionEntry, Stub
 from gateway.transcripts.store import Node
 from gateway.transcripts.transcript import Branch
 
-_REMEMBERED_BYTES = 40 * 2**20
+_REMEMBERED_BYTES = 24 * 2**20
 _BYTES_PER_LINE = 300
 _LOOSE_STEPS = 2
 """Clients move their cache marks about in these."""

@@ -66,7 +66,7 @@ async def open_runtime(
 ) -> AsyncIterator[Runtime]:
     additions = additions or Additions()
     events = Events()
-    library = Library(store, events.written)
+    library = Library(store, events.written, settings.gateway.cache_bytes // 2)
     async with Memory.open(settings, library, backends=additions.backends) as memory:
         runtime = _assemble(settings, library, providers, tokenizer, events, memory, additions)
         flusher = runtime.sessions.flusher
@@ -99,7 +99,8 @@ def _assemble(
     additions: Additions,
 ) -> Runtime:
     compaction, gateway = settings.compaction, settings.gateway
-    reader, calibration, lanes = HistoryReader(tokenizer), Calibration(), Lanes(gateway, library.store.peers)
+    reader = HistoryReader(tokenizer, gateway.cache_bytes // 2)
+    calibration, lanes = Calibration(), Lanes(gateway, library.store.peers)
     packer = Packer(compaction.policy, tokenizer.count, settings.secrets)
     viewer = Viewer(reader, calibration, compaction.trigger_ratio)
     planner = Planner(tokenizer, compaction.keep_recent_tokens, packer.budget)

@@ -13,8 +13,7 @@ from gateway.transcripts.entries import BaseEntry, Entry, Header
 from gateway.transcripts.store import Store
 from gateway.transcripts.transcript import Shelf, Transcript, Written
 
-_OUTLINE_NODES = 100_000
-_NODES_PER_OUTLINE = 20
+_TRANSCRIPT_BYTES = 8192
 _BODY_BYTES = 16 * 2**20
 
 
@@ -23,13 +22,19 @@ class _Lookup:
 
 
 class Library:
-    """Hands out one `Transcript` object for each file, however many callers hold it, and up to date."""
+    """Hands out one `Transcript` object for each file, however many callers hold it, and up to date.
 
-    def __init__(self, store: Store, written: Written = lambda header, nodes: None) -> None:
+    It keeps `capacity` bytes of those that nobody holds.
+    """
+
+    def __init__(
+        self, store: Store, written: Written = lambda header, nodes: None, capacity: int = 2**25
+    ) -> None:
         self.store = store
+        self._heaviest = capacity // 2
         self._shelf = Shelf(store, Cache(_BODY_BYTES), written)
         self._alive: WeakValueDictionary[str, Transcript] = WeakValueDictionary()
-        self._current: Cache[tuple[str, str], Transcript] = Cache(_OUTLINE_NODES)
+        self._current: Cache[tuple[str, str], Transcript] = Cache(capacity)
         self._lookups: WeakValueDictionary[str | tuple[str, str], _Lookup] = WeakValueDictionary()
 
     async def current(self, owner: str, key: str) -> Transcript | None:
@@ -95,8 +100,9 @@ class Library:
         return await self.create(header, *(await _in_view(old) if carry else ()))
 
     def _keep(self, transcript: Transcript) -> Transcript:
-        header, weight = transcript.header, transcript.nodes.weight + _NODES_PER_OUTLINE
-        return self._current.put((header.owner, header.session_key), transcript, weight)
+        """A giant counts for less than it is, or any other session's turn would have it read again."""
+        weight = min(_TRANSCRIPT_BYTES + transcript.nodes.size, self._heaviest)
+        return self._current.put(transcript.lane, transcript, weight)
 
 
 async def _in_view(transcript: Transcript) -> list[Entry]:

@@ -17,7 +17,8 @@ from gateway.transcripts.store import Node
 _PAGE = 250
 _OPEN_PAGES = 80
 _REOPENED_PAGES = 16
-_PACKING_RATIO = 7
+_OPEN_BYTES = 560
+_PACKED_BYTES = 70
 _BUCKETS = 2**14
 
 
@@ -51,10 +52,10 @@ class Pages(Sequence[Node]):
         return self._page(page)[place]
 
     @property
-    def weight(self) -> int:
-        """It takes as much memory as this many nodes in a list."""
+    def size(self) -> int:
+        """Roughly the bytes that it takes."""
         packed = len(self._packed) * _PAGE
-        return len(self) - packed + packed // _PACKING_RATIO
+        return (len(self) - packed) * _OPEN_BYTES + packed * _PACKED_BYTES
 
     def extend(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

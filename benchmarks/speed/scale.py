@@ -59,7 +59,7 @@ async def _many_sessions(http: aiohttp.ClientSession, make: Make) -> AsyncIterat
 
 
 async def _long_sessions(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tuple[str, str]]:
-    for sessions, megabytes in ((100, None), (200, None), (200, 160)):
+    for sessions, megabytes in ((100, None), (200, None), (200, 240)):
         cache = {"cacheBytes": megabytes * 2**20} if megabytes else {}
         async with make(f"long-{sessions}-{megabytes}", NO_CUT, **cache).running() as server:
             driver, agents = Driver(http, server), [Agent(_LARGE, 1000) for _ in range(sessions)]

@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import dataclass
-from itertools import islice
 
 from gateway import clients
 from gateway.context.compaction import pack_of, records, unpacked
@@ -47,7 +46,7 @@ class Handover:
         return self.packer.render(pack) + await self.last_steps(source, room - limit)
 
     async def last_steps(self, source: Transcript, room: int) -> str:
-        recent = await records(source, list(islice(source.lineage(source.head), _LAST_MESSAGES))[::-1])
+        recent = await records(source, source.span(None, source.head, _LAST_MESSAGES))
         chunks = await asyncio.to_thread(self.packer.strip, recent, min(room, _STEPS_TOKENS))
         if not chunks:
             return ""

@@ -15,7 +15,6 @@ from gateway.dialects import codec_for
 from gateway.dialects.native import load
 from gateway.threads import offload
 
-_FACTS_BYTES = 8 * 2**20
 _KNOWN_VALUES = 4096
 _DERIVED_BYTES = 16 * 2**20
 
@@ -59,9 +58,9 @@ class Tools(Struct, frozen=True):
 
 
 class Reader:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, facts_bytes: int) -> None:
         self.tokenizer = tokenizer
-        self._facts: Cache[tuple[Dialect, int], Facts] = Cache(_FACTS_BYTES)
+        self._facts: Cache[tuple[Dialect, int], Facts] = Cache(facts_bytes)
         self._tools: Cache[int, Tools] = Cache(_KNOWN_VALUES)
         self._digests: Cache[int, bytes] = Cache(_KNOWN_VALUES)
         self._derived: Cache[Hashable, tuple[Item, ...]] = Cache(_DERIVED_BYTES)

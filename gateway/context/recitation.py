@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from msgspec import Struct, json
 
 from gateway.cache import Cache
 from gateway.context.compaction import pack_of, records
-from gateway.context.pack import Pack, Packer
+from gateway.context.pack import Pack, Packer, Record, unanswered
 from gateway.context.view import View
 from gateway.settings.schema import ReciteSettings
 from gateway.transcripts.entries import InjectionEntry
@@ -17,7 +16,6 @@ from gateway.transcripts.transcript import Branch, Transcript
 
 _MOST_TOKENS = 400
 _WINDOW_SHARE = 0.01
-_REMEMBERED_BYTES = 4 * 2**20
 
 
 class _Recited(Struct, frozen=True):
@@ -27,16 +25,17 @@ class _Recited(Struct, frozen=True):
     read: int
     last: Node
     pack: Pack
+    open_calls: Sequence[Record]
 
     def leads_to(self, branch: Branch) -> bool:
         return self.cut == branch.cut and self.last in branch.messages[self.read - 1 : self.read]
 
 
-@dataclass(frozen=True)
 class Reciter:
-    packer: Packer
-    settings: ReciteSettings
-    _recited: Cache[str, _Recited] = field(default_factory=lambda: Cache(_REMEMBERED_BYTES))
+    def __init__(self, packer: Packer, settings: ReciteSettings, capacity: int) -> None:
+        self._packer = packer
+        self._settings = settings
+        self._recited: Cache[str, _Recited] = Cache(capacity)
 
     async def recite(self, transcript: Transcript, view: View, new: Sequence[Node]) -> bool:
         """Append a recitation if one is due after the `new` messages, which no model has seen yet."""
@@ -44,7 +43,7 @@ class Reciter:
             node for line in reversed(view.unseen) if line.item.facts.marks for node in reversed(line.nodes)
         )
         parent = next((node for node in said if node in new), None)
-        if not (self.settings.enabled and view.cut and parent and self._due(view, parent)):
+        if not (self._settings.enabled and view.cut and parent and self._due(view, parent)):
             return False
         if text := await self._block(transcript, view):
             await transcript.append(InjectionEntry(*transcript.stamp(parent), "recitation", text))
@@ -58,12 +57,14 @@ class Reciter:
         recent = await records(transcript, branch.messages[known.read if known else 0 :])
         in_mid_turn = any(record.message.results for record in recent[-1:])
 
-        def work() -> tuple[Pack, int, str]:
-            pack = self.packer.advance(known.pack if known else pack_of(view.cut), recent)
-            return pack, len(json.encode(pack)), self.packer.recite(pack, limit, in_mid_turn=in_mid_turn)
+        def work() -> tuple[_Recited, int, str]:
+            span = [*known.open_calls, *recent] if known else recent
+            pack = self._packer.advance(known.pack if known else pack_of(view.cut), span)
+            recited = _Recited(branch.cut, len(branch.messages), branch.messages[-1], pack, unanswered(span))
+            text = self._packer.recite(pack, limit, in_mid_turn=in_mid_turn)
+            return recited, len(json.encode(recited)), text
 
-        pack, size, text = await asyncio.to_thread(work)
-        recited = _Recited(branch.cut, len(branch.messages), branch.messages[-1], pack)
+        recited, size, text = await asyncio.to_thread(work)
         self._recited.put(transcript.id, recited, size)
         return text
 
@@ -73,4 +74,4 @@ class Reciter:
             return False
         since = max(node.position for node in (branch.cut, *branch.injections) if node)
         steps = sum(1 for node in branch.messages if node.turn and node.position > since)
-        return steps >= self.settings.every_steps or any(line.item.facts.typed for line in unseen)
+        return steps >= self._settings.every_steps or any(line.item.facts.typed for line in unseen)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, takewhile
 
 from msgspec import Struct
 
@@ -11,6 +12,7 @@ from gateway.context.pack import FIELDS, Pack, Packer
 from gateway.context.tokens import Tokenizer
 from gateway.conversation.wire import Usage
 from gateway.settings.policy import PackField
+from gateway.threads import in_slices
 from gateway.transcripts.entries import CompactionEntry, CutEntry, MemoryFlushEntry
 from gateway.transcripts.store import Node
 from gateway.transcripts.transcript import Transcript
@@ -54,18 +56,15 @@ class Report(Struct, frozen=True, rename="camel"):
 
 async def report(transcript: Transcript, packer: Packer, tokenizer: Tokenizer) -> Report:
     totals = transcript.totals
-    nodes = await asyncio.to_thread(
-        lambda: [node for node in transcript.nodes if node.turn or node.type != "message"]
-    )
+    notes = await asyncio.to_thread(lambda: [node for node in transcript.nodes if node.type != "message"])
     cut = await transcript.get(transcript.branch(transcript.head).cut, CutEntry)
     pack = pack_of(cut)
-    replaced = await asyncio.to_thread(_replaced, transcript, cut, pack) if cut else []
-    packed = await _counts(transcript, replaced, tokenizer)
+    packed = await _replaced(transcript, cut, pack, tokenizer) if cut else {}
     before = sum(packed.values())
     after = await asyncio.to_thread(tokenizer.count, cut.summary) if cut else 0
-    summaries = await _cost(transcript, nodes, CompactionEntry)
-    flushes = await _cost(transcript, nodes, MemoryFlushEntry)
-    saved, spent = await _input_saved(transcript, nodes, tokenizer), summaries + flushes
+    summaries = await _cost(transcript, notes, CompactionEntry)
+    flushes = await _cost(transcript, notes, MemoryFlushEntry)
+    saved, spent = await _input_saved(transcript, tokenizer), summaries + flushes
     return Report(
         turns=totals.turns,
         compactions=totals.compactions,
@@ -83,27 +82,30 @@ async def report(transcript: Transcript, packer: Packer, tokenizer: Tokenizer) -
     )
 
 
-def _replaced(transcript: Transcript, cut: CutEntry, pack: Pack) -> list[Node]:
+async def _replaced(
+    transcript: Transcript, cut: CutEntry, pack: Pack, tokenizer: Tokenizer
+) -> dict[str, int]:
     """The history before the cut, and any other the pack draws on, such as one the client threw away."""
     first_kept = transcript.nodes.get(cut.first_kept_entry_id)
-    last = transcript.parent(first_kept) if first_kept else None
-    found: dict[str, Node] = {}
-    for leaf in (last, *map(transcript.nodes.get, pack.entries)):
-        for node in transcript.lineage(leaf):
-            if node.id in found:
-                break
-            found[node.id] = node
-    return sorted(found.values(), key=lambda node: node.position)
+    counts: dict[str, int] = {}
+    for leaf in (first_kept.parent_id if first_kept else None, *pack.entries):
+        if leaf not in counts:
+            new = takewhile(
+                lambda node: node.id not in counts, transcript.lineage(transcript.nodes.get(leaf))
+            )
+            counts.update(await _counts(transcript, new, tokenizer))
+    return counts
 
 
-async def _counts(transcript: Transcript, nodes: Sequence[Node], tokenizer: Tokenizer) -> dict[str, int]:
+async def _counts(transcript: Transcript, nodes: Iterable[Node], tokenizer: Tokenizer) -> dict[str, int]:
     async def count(some: Sequence[Node]) -> dict[str, int]:
         span = await records(transcript, some)
         return await asyncio.to_thread(lambda: {each.id: tokenizer.message(each.message) for each in span})
 
     counts: dict[str, int] = {}
-    for start in range(0, len(nodes), _MESSAGES_AT_ONCE):
-        counts |= await count(nodes[start : start + _MESSAGES_AT_ONCE])
+    rest = iter(nodes)
+    while some := list(islice(rest, _MESSAGES_AT_ONCE)):
+        counts |= await count(some)
     return counts
 
 
@@ -125,22 +127,23 @@ async def _cost(
     return sum((entry.usage for entry in await transcript.read(chosen, kind, keep=False)), Usage())
 
 
-async def _input_saved(transcript: Transcript, nodes: Sequence[Node], tokenizer: Tokenizer) -> int:
+async def _input_saved(transcript: Transcript, tokenizer: Tokenizer) -> int:
     """Left alone, a view is the one before it and the messages since. What it lacks of that stays hidden."""
     hidden: dict[str, int] = {}
     saved, last_change = 0.0, -1
-    for node in nodes:
-        if node.first_kept_entry_id or node.type in ("prune", "injection"):
-            last_change = node.position
-        if node.turn is None:
-            continue
-        before, since = _previous_turn(transcript, node)
-        hidden[node.id] = hidden[before.id] if before else 0
-        if before and before.turn and before.position < last_change:
-            grown = sum((await _counts(transcript, since, tokenizer)).values())
-            hidden[node.id] += before.turn.counted + grown - node.turn.counted
-        seen = Anchor(node.turn.counted, node.turn.usage.input)
-        saved += hidden[node.id] * (bounded(seen.reported / seen.counted) if seen.credible else 1)
+    async for some in in_slices(transcript.nodes):
+        for node in some:
+            if node.first_kept_entry_id or node.type in ("prune", "injection"):
+                last_change = node.position
+            if node.turn is None:
+                continue
+            before, since = _previous_turn(transcript, node)
+            hidden[node.id] = hidden[before.id] if before else 0
+            if before and before.turn and before.position < last_change:
+                grown = sum((await _counts(transcript, since, tokenizer)).values())
+                hidden[node.id] += before.turn.counted + grown - node.turn.counted
+            seen = Anchor(node.turn.counted, node.turn.usage.input)
+            saved += hidden[node.id] * (bounded(seen.reported / seen.counted) if seen.credible else 1)
     return round(saved)
 
 

@@ -93,11 +93,11 @@ class Sent(Sequence[Item]):
 
 
 class HistoryReader(Reader):
-    """A reader that also remembers whole histories, in `capacity` bytes."""
+    """A reader that also remembers whole histories."""
 
-    def __init__(self, tokenizer: Tokenizer, capacity: int) -> None:
-        super().__init__(tokenizer)
-        self._known: Cache[tuple[object, ...], tuple[list[int], Trail]] = Cache(capacity)
+    def __init__(self, tokenizer: Tokenizer, facts_bytes: int, history_bytes: int) -> None:
+        super().__init__(tokenizer, facts_bytes)
+        self._known: Cache[tuple[object, ...], tuple[list[int], Trail]] = Cache(history_bytes)
 
     async def follow(self, dialect: Dialect, natives: Sequence[Raw]) -> Sent:
         keys = list(map(xxh3_128_intdigest, natives))

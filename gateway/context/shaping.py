@@ -26,7 +26,6 @@ from gateway.transcripts.entries import InjectionEntry, Stub
 from gateway.transcripts.store import Node
 from gateway.transcripts.transcript import Branch
 
-_REMEMBERED_BYTES = 24 * 2**20
 _BYTES_PER_LINE = 300
 _LOOSE_STEPS = 2
 """Clients move their cache marks about in these."""
@@ -85,9 +84,9 @@ _UNCHANGED = _Edit()
 
 
 class Shaper:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, capacity: int) -> None:
         self._reader = reader
-        self._settled: Cache[str, _Settled] = Cache(_REMEMBERED_BYTES)
+        self._settled: Cache[str, _Settled] = Cache(capacity)
 
     async def shape(self, exchange: Exchange, branch: Branch, rules: Rules) -> Shaped:
         terms = (rules.dialect, rules.unbound, rules.unsealed, branch.cut, branch.notes)

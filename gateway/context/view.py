@@ -65,9 +65,9 @@ class View(Struct, frozen=True):
 
 
 class Viewer:
-    def __init__(self, reader: Reader, calibration: Calibration, trigger_ratio: float) -> None:
+    def __init__(self, reader: Reader, calibration: Calibration, trigger_ratio: float, capacity: int) -> None:
         self._reader = reader
-        self._shaper = Shaper(reader)
+        self._shaper = Shaper(reader, capacity)
         self._calibration = calibration
         self._trigger_ratio = trigger_ratio
 

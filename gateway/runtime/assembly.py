@@ -46,6 +46,8 @@ from gateway.tools import Tool, Toolbox, builtin_tools
 from gateway.transcripts.library import Library
 from gateway.transcripts.store import Store
 
+_CACHE_SHARES = {"outlines": 10, "histories": 10, "views": 6, "facts": 2, "recitations": 2}
+
 
 @dataclass(frozen=True)
 class Additions:
@@ -66,7 +68,7 @@ async def open_runtime(
 ) -> AsyncIterator[Runtime]:
     additions = additions or Additions()
     events = Events()
-    library = Library(store, events.written, settings.gateway.cache_bytes // 2)
+    library = Library(store, events.written, _share(settings, "outlines"))
     async with Memory.open(settings, library, backends=additions.backends) as memory:
         runtime = _assemble(settings, library, providers, tokenizer, events, memory, additions)
         flusher = runtime.sessions.flusher
@@ -99,10 +101,10 @@ def _assemble(
     additions: Additions,
 ) -> Runtime:
     compaction, gateway = settings.compaction, settings.gateway
-    reader = HistoryReader(tokenizer, gateway.cache_bytes // 2)
+    reader = HistoryReader(tokenizer, _share(settings, "facts"), _share(settings, "histories"))
     calibration, lanes = Calibration(), Lanes(gateway, library.store.peers)
     packer = Packer(compaction.policy, tokenizer.count, settings.secrets)
-    viewer = Viewer(reader, calibration, compaction.trigger_ratio)
+    viewer = Viewer(reader, calibration, compaction.trigger_ratio, _share(settings, "views"))
     planner = Planner(tokenizer, compaction.keep_recent_tokens, packer.budget)
     compactor = Compactor(packer, tokenizer, compaction.chunk_token_share)
     handover, summarisers = Handover(library, packer), Summarisers(providers, settings.providers)
@@ -111,7 +113,7 @@ def _assemble(
     readings = Readings(compactor, summarisers, flusher)
     housekeeper = Housekeeper(planner, compactor, readings, lanes, events, hooking, compaction)
     fitter = Fitter(viewer, housekeeper, tokenizer, compaction)
-    answerer = Answerer(providers, fitter, Reciter(packer, settings.recite))
+    answerer = Answerer(providers, fitter, Reciter(packer, settings.recite, _share(settings, "recitations")))
     steps = Steps(reader, calibration, providers, lanes, answerer, housekeeper)
     tools = additions.with_tools(builtin_tools(settings, memory, library, handover))
     toolbox = Toolbox(settings, [hooking.around(tool) for tool in tools], memory)
@@ -142,3 +144,7 @@ def _assemble(
 def _keep_index(memory: Memory, event: Event) -> None:
     if isinstance(event, Appended | Deleted) and event.session_id:
         memory.noticed(event.owner, event.session_id)
+
+
+def _share(settings: Settings, cache: str) -> int:
+    return settings.gateway.cache_bytes * _CACHE_SHARES[cache] // sum(_CACHE_SHARES.values())

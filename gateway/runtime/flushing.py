@@ -18,6 +18,7 @@ from gateway.transcripts.transcript import Transcript
 
 _ANSWER_TOKENS = 2000
 _CHUNKS_AT_MOST = 32
+_MESSAGES_AT_MOST = 20_000
 
 
 class Flusher:
@@ -48,9 +49,11 @@ class Flusher:
     ) -> None:
         """Without a `target`, the session's last model writes the notes."""
         wanted = reason != "compaction" or self._settings.compaction.memory_flush_before_compact
+        if not (self._settings.memory.enabled and wanted):
+            return
         pending = self._unrecorded.get(transcript.id)
-        span = transcript.span(pending[-1].parent_id if pending else transcript.flushed, through)
-        if self._settings.memory.enabled and wanted and span:
+        flushed = pending[-1].parent_id if pending else transcript.flushed
+        if span := transcript.span(flushed, through, _MESSAGES_AT_MOST):
             self._writing.start(transcript, lambda: self._write(transcript, span, reason, target))
 
     async def record(self, transcript: Transcript) -> None:

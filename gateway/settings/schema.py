@@ -36,7 +36,7 @@ class GatewaySettings(Section):
     max_queue_wait_ms: Positive = 900_000
     max_requests_per_token: Positive = 512
     max_body_bytes: Positive = 128 * 2**20
-    cache_bytes: Positive = 80 * 2**20
+    cache_bytes: Positive = 120 * 2**20
     dedupe_window_ms: Milliseconds = 1500
     debounce_ms: Milliseconds = 800
     keep_alive_ms: Positive = 15_000

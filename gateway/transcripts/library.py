@@ -31,7 +31,7 @@ class Library:
         self, store: Store, written: Written = lambda header, nodes: None, capacity: int = 2**25
     ) -> None:
         self.store = store
-        self._heaviest = capacity // 2
+        self._heaviest = capacity // 3
         self._shelf = Shelf(store, Cache(_BODY_BYTES), written)
         self._alive: WeakValueDictionary[str, Transcript] = WeakValueDictionary()
         self._current: Cache[tuple[str, str], Transcript] = Cache(capacity)

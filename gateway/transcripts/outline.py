@@ -18,7 +18,7 @@ _PAGE = 250
 _OPEN_PAGES = 80
 _REOPENED_PAGES = 16
 _OPEN_BYTES = 560
-_PACKED_BYTES = 70
+_PACKED_BYTES = 90
 _BUCKETS = 2**14
 
 
@@ -29,6 +29,7 @@ class Pages(Sequence[Node]):
         self._packed: list[bytes] = []
         self._open: dict[int, list[Node]] = {}
         self._length = 0
+        self._unpack = lru_cache(_REOPENED_PAGES)(_unpack)
         self.extend(nodes)
 
     def __len__(self) -> int:
@@ -72,11 +73,10 @@ class Pages(Sequence[Node]):
         del self._open[page]
 
     def _page(self, page: int) -> list[Node]:
-        return self._open.get(page) or _unpacked(self._packed[page])
+        return self._open.get(page) or self._unpack(self._packed[page])
 
 
-@lru_cache(_REOPENED_PAGES)
-def _unpacked(page: bytes) -> list[Node]:
+def _unpack(page: bytes) -> list[Node]:
     return json.decode(zlib.decompress(page), type=list[Node])
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from gateway.cache import Cache
 from gateway.conversation.errors import GatewayError
-from gateway.threads import uninterrupted
+from gateway.threads import in_slices, uninterrupted
 from gateway.transcripts.entries import BaseEntry, Entry, Header, now
 from gateway.transcripts.outline import Outline
 from gateway.transcripts.store import Node, Store, Tip, Totals
@@ -111,7 +111,8 @@ class Transcript:
         if (peers := self._store.peers) is None:
             return not self.vanished
         nodes = await peers.since(self.id, self._last)
-        self._add(nodes or ())
+        async for some in in_slices(nodes or ()):
+            self._add(some)
         return nodes is not None
 
     async def read(self, nodes: Sequence[Node], kind: type[E], *, keep: bool = True) -> list[E]:
@@ -134,10 +135,10 @@ class Transcript:
     def parent(self, node: Node) -> Node | None:
         return self.nodes.get(node.parent_id)
 
-    def span(self, after: str | None, through: Node | None) -> list[Node]:
-        """The history of `through` that was written later than the entry `after`, oldest first."""
+    def span(self, after: str | None, through: Node | None, most: int | None = None) -> list[Node]:
+        """The history of `through` since the entry `after`, or the newest `most` of it, oldest first."""
         start = known.position if (known := self.nodes.get(after)) else -1
-        return list(takewhile(lambda node: node.position > start, self.lineage(through)))[::-1]
+        return list(takewhile(lambda node: node.position > start, islice(self.lineage(through), most)))[::-1]
 
     def descends(self, leaf: Node | None, ancestor: Node) -> bool:
         reached = (node for node in self.lineage(leaf) if node.position <= ancestor.position)

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from tests.support.admin import Api
 from tests.support.gateway import age
 from tests.support.provider import Answer, Call, in_order
 from tests.support.talk import TOOLS, Agent, assistant, filler, reading, rewrites, system, user
@@ -91,6 +92,29 @@ async def test_a_recitation_adds_to_the_last_one_and_forgets_what_was_rewound(st
         assert await rules_after("Never touch the docs.") == ["lexer", "docs"]
         del agent.history[rewind_to:]
         assert await rules_after("Never touch the tests.") == ["lexer", "tests"]
+
+
+async def test_a_recitation_knows_of_a_pin_and_of_a_result_that_came_after_the_last_one(start, provider):
+    agent = Agent(PROMPT, headers=KEY)
+    async with start() as gw:
+        while not gw.entries("compaction"):
+            await agent.step(gw)
+        provider.script = in_order(Answer(calls=[Call("Write", {"file_path": "late.py"})]), *"abc")
+        await agent.step(gw, "Written.")
+        late = agent.history.pop()
+        for said in ([user("Are you there?")], [late, user("Go on.")]):
+            agent.history += said
+            await agent.step(gw)
+        await (await Api(gw).session("k")).post("/constraints", {"text": "Answer in French."})
+        agent.history.append(user("And now?"))
+        await agent.step(gw)
+
+    texts = [recitation["text"] for recitation in gw.entries("injection")]
+    assert [("late.py" in text, "French" in text) for text in texts] == [
+        (False, False),
+        (True, False),
+        (True, True),
+    ]
 
 
 async def test_standing_material_and_its_latest_update_outlive_a_cut(start, provider):

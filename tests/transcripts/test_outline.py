@@ -3,10 +3,14 @@
 import random
 import tracemalloc
 
+from msgspec.structs import replace
+
 from gateway.conversation.wire import Usage
-from gateway.transcripts.entries import Turn
+from gateway.transcripts.entries import Header, Turn
 from gateway.transcripts.outline import Outline
 from gateway.transcripts.store import Node
+from gateway.transcripts.transcript import Shelf, Transcript
+from tests.support.admin import Api
 from tests.support.talk import assistant, echo, user
 
 TURN = Turn("default", "模型", "end", Usage(input=7, output=2), 7, 8000, 5000, "f00d")
@@ -39,6 +43,15 @@ def test_a_long_outline_answers_as_a_list_and_two_dictionaries_would():
     assert (outline.get("unknown"), outline.get(None), outline.match(2**60)) == (None, None, None)
 
 
+def test_a_history_is_followed_through_nodes_that_are_packed():
+    plain = [replace(node, type="message") for node in nodes(30_000)]
+    transcript = Transcript(Shelf(None, None, None), Header(session_key="k"), plain)
+
+    assert transcript.descends(transcript.head, plain[5])
+    assert transcript.span(plain[5].id, plain[900]) == plain[6:901]
+    assert transcript.span(None, transcript.head, 3) == plain[-3:]
+
+
 def test_an_old_node_takes_under_a_quarter_of_the_memory_of_a_new_one():
     outline, held = Outline(), []
     tracemalloc.start()
@@ -58,7 +71,8 @@ async def test_a_client_can_go_back_to_the_start_of_a_very_long_session(start, p
     async with start() as gw:
         await gw.say(opening + rest, key="k")
     async with start() as gw:
-        before = gw.entries("message")
+        before, session = gw.entries("message"), await Api(gw).session("k")
+        assert (await session.get(f"/entries/{before[2]['id']}"))["blocks"][0]["text"] == "The lexer."
         await gw.say([*opening, assistant("0"), user("No, the printer.")], key="k")
 
     said, _ = gw.entries("message")[len(before) :]

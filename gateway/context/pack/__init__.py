@@ -7,7 +7,7 @@ which are held to the transcript. The result is made to fit (`fitting`), passes 
 """
 
 from gateway.context.pack.checks import Check, Difference, check, differences
-from gateway.context.pack.events import Record
+from gateway.context.pack.events import Record, unanswered
 from gateway.context.pack.fields import FIELDS, Pack
 from gateway.context.pack.fitting import Budget
 from gateway.context.pack.packer import Packer
@@ -29,4 +29,5 @@ __all__ = [
     "check",
     "checksum",
     "differences",
+    "unanswered",
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway import clients
 from gateway.clients.tools import Outcome, Said, Toolbox
@@ -61,6 +62,16 @@ class Acted(Struct, frozen=True):
 
 
 Event = Spoke | Replied | Recapped | Acted
+
+
+def unanswered(span: Span) -> list[Record]:
+    """Just the calls that `span` leaves open. Read before the next span, they give its results a meaning."""
+    answered = {result.call_id for record in span for result in record.message.results}
+    return [
+        replace(record, message=Message("assistant", calls))
+        for record in span
+        if (calls := tuple(call for call in record.message.calls if call.id not in answered))
+    ]
 
 
 class Reader:

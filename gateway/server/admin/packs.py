@@ -1,5 +1,7 @@
 """A session's packs: reading, comparing and checking them, and making a new version."""
 
+import asyncio
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import partial
 
@@ -89,7 +91,7 @@ class PackRoutes:
     async def _resolved(self, transcript: Transcript, pack: Pack) -> set[str]:
         missing = wanted = pack.entries
         async for each in generations(self.library, transcript):
-            if not (missing := {entry for entry in missing if not each.nodes.get(entry)}):
+            if not (missing := await asyncio.to_thread(_absent, missing, each)):
                 break
         return wanted - missing
 
@@ -117,3 +119,7 @@ def _listed(version: int, cut: CutEntry, restorable: bool) -> PackVersion:
         tokens_before=compaction.tokens_before if compaction else None,
         tokens_after=compaction.tokens_after if compaction else None,
     )
+
+
+def _absent(entries: Set[str], transcript: Transcript) -> set[str]:
+    return {entry for entry in entries if not transcript.nodes.get(entry)}

@@ -104,7 +104,7 @@ async def _counts(transcript: Transcript, nodes: Iterable[Node], tokenizer: Toke
 
     counts: dict[str, int] = {}
     rest = iter(nodes)
-    while some := list(islice(rest, _MESSAGES_AT_ONCE)):
+    while some := sorted(islice(rest, _MESSAGES_AT_ONCE), key=lambda node: node.position):
         counts |= await count(some)
     return counts
 

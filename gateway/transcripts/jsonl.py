@@ -24,6 +24,8 @@ ENTRY: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 _NODE = msgspec.json.Decoder(Node)
 _Moment = Annotated[datetime, msgspec.Meta(tz=True)]
 DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_BUFFER_BYTES = 2**19
+"""A thread that makes many small reads keeps winning the interpreter back, and starves the event loop."""
 
 
 class NewerFormatError(OSError):
@@ -78,7 +80,7 @@ def append(path: Path, entries: Sequence[Entry], *, sync: bool) -> list[Node]:
 
 def read(path: Path, nodes: Sequence[Node]) -> list[Entry]:
     entries = []
-    with path.open("rb") as file:
+    with path.open("rb", min(sum(node.size for node in nodes), _BUFFER_BYTES) or -1) as file:
         for node in nodes:
             file.seek(node.position)
             try:
@@ -117,7 +119,7 @@ def read_header(path: Path) -> Header | None:
 
 def scan(path: Path) -> Iterator[Node]:
     """Every whole, readable entry. A damaged line is reported and costs only itself."""
-    with path.open("rb") as file:
+    with path.open("rb", _BUFFER_BYTES) as file:
         position = len(file.readline())
         for number, line in enumerate(file, start=2):
             if line.endswith(b"\n") and not line.isspace():

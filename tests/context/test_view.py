@@ -76,6 +76,19 @@ async def test_a_recitation_follows_a_user_turn_and_then_stays_where_it_is(start
     assert len(rewrites(provider)) == 1
 
 
+async def test_only_a_recitation_in_mid_turn_repeats_the_latest_request(start):
+    agent = Agent(PROMPT, headers=KEY)
+    async with start(recite={"everySteps": 2}) as gw:
+        while not gw.entries("compaction"):
+            await agent.step(gw)
+        agent.history.append(user("Also rename the lexer."))
+        await agent.work(gw, 3, tokens=20)
+
+    *_, after_the_user, after_steps = (recitation["text"] for recitation in gw.entries("injection"))
+    assert "Latest request" not in after_the_user
+    assert "Latest request: Also rename the lexer." in after_steps
+
+
 async def test_a_recitation_adds_to_the_last_one_and_forgets_what_was_rewound(start):
     agent = Agent(PROMPT, headers=KEY)
 

@@ -9,11 +9,11 @@ import uvloop
 
 from benchmarks.compaction.tokens import Counter
 from benchmarks.speed import processes, systems
-from benchmarks.speed.load import Agent, Driver
+from benchmarks.speed.load import LARGE, Agent, Driver
 from tests.support.postgres import Server, running_server
 
 _TURNS = 40
-_LOADS = {"Small": (25, 0, 200), "600 KB": (10, 600_000, 4000)}
+_LOADS = {"Small": (25, 0, 200), "600 KB": (10, LARGE, 4000)}
 """How many agents there are, the bytes of history that each starts with, and those that a turn adds."""
 
 

@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable
 
 import aiohttp
 
-from benchmarks.speed.load import Agent, Driver, Figures, TurnError, percentile
+from benchmarks.speed.load import HUGE, LARGE, Agent, Driver, Figures, TurnError, percentile
 from benchmarks.speed.systems import System
 
-_LARGE = 600_000
 _EVENTS = 1000
 
 
@@ -33,15 +32,15 @@ async def _crowd(driver: Driver) -> str:
 
 
 async def _large(driver: Driver) -> str:
-    return _cell(await driver.measure([Agent(_LARGE, 1000) for _ in range(5)], 30))
+    return _cell(await driver.measure([Agent(LARGE, 1000) for _ in range(5)], 30))
 
 
 async def _translated(driver: Driver) -> str:
-    return _cell(await driver.measure([Agent(_LARGE, 1000, translated=True) for _ in range(5)], 30))
+    return _cell(await driver.measure([Agent(LARGE, 1000, translated=True) for _ in range(5)], 30))
 
 
 async def _huge(driver: Driver) -> str:
-    return _cell(await driver.measure([Agent(10 * _LARGE, 1000)], 30))
+    return _cell(await driver.measure([Agent(HUGE, 1000)], 30))
 
 
 async def _stream(driver: Driver) -> str:

@@ -15,6 +15,9 @@ from msgspec import Raw, json
 from benchmarks.speed.processes import Server
 from benchmarks.speed.systems import KEY
 
+LARGE = 600_000
+HUGE = 10 * LARGE
+
 _WORDS = (
     "def",
     "return",

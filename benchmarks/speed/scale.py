@@ -6,14 +6,12 @@ from pathlib import Path
 
 import aiohttp
 
-from benchmarks.speed.load import Agent, Driver, Figures
+from benchmarks.speed.load import HUGE, LARGE, Agent, Driver, Figures
 from benchmarks.speed.systems import NO_CUT, System
 
 Make = Callable[..., System]
 """Gives a gateway on a folder of this name, with this window and any further `gateway` settings."""
 
-_LARGE = 600_000
-_HUGE = 6_000_000
 _GAP_MS = 5
 
 
@@ -28,7 +26,7 @@ async def findings(
 async def _stalls(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tuple[str, str]]:
     for name, window in (("turns", NO_CUT), ("compaction", 200_000)):
         async with make(name, window).running() as server:
-            driver, agent = Driver(http, server), Agent(_HUGE, 1000)
+            driver, agent = Driver(http, server), Agent(HUGE, 1000)
             await driver.measure([Agent()], 3)
             stall = await _longest_stall(driver, driver.work(agent, 10, Figures()))
         yield f"Longest stall of another stream during {name} on a new 6 MB history", f"{stall:.0f} ms"
@@ -62,7 +60,7 @@ async def _long_sessions(http: aiohttp.ClientSession, make: Make) -> AsyncIterat
     for sessions, megabytes in ((100, None), (200, None), (200, 240)):
         cache = {"cacheBytes": megabytes * 2**20} if megabytes else {}
         async with make(f"long-{sessions}-{megabytes}", NO_CUT, **cache).running() as server:
-            driver, agents = Driver(http, server), [Agent(_LARGE, 1000) for _ in range(sessions)]
+            driver, agents = Driver(http, server), [Agent(LARGE, 1000) for _ in range(sessions)]
             rounds = [await driver.measure(agents, 1, warm=False) for _ in range(3)]
             yield (
                 f"CPU of a turn, and peak memory, with {sessions} sessions of 600 KB in turn"
@@ -81,7 +79,7 @@ async def _memory(http: aiohttp.ClientSession, make: Make) -> AsyncIterator[tupl
         yield "Peak memory through 1,000 active sessions of 50 KB", f"{server.peak_megabytes():.0f} MB"
         await _fill(driver, system.folder / "sessions")
         yield "…then while one transcript grows to 500 MB", f"{server.peak_megabytes():.0f} MB"
-        await driver.measure([_long(_HUGE)], 1, warm=False)
+        await driver.measure([_long(HUGE)], 1, warm=False)
         yield "…then while a new 6 MB history is compacted", f"{server.peak_megabytes():.0f} MB"
     async with system.running() as server:
         first = await Driver(http, server).measure([_long()], 1, warm=False)
@@ -100,7 +98,7 @@ def _long(size: int = 0) -> Agent:
 
 async def _fill(driver: Driver, folder: Path) -> None:
     while _largest(folder) < 500 * 2**20:
-        await driver.measure([_long(_LARGE) for _ in range(10)], 1, warm=False)
+        await driver.measure([_long(LARGE) for _ in range(10)], 1, warm=False)
 
 
 def _largest(folder: Path) -> int:

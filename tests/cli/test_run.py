@@ -110,6 +110,7 @@ async def test_each_client_gets_the_address_the_token_and_the_users_arguments(us
 
 async def test_both_clients_name_the_project_and_the_session_to_resume(user):
     user.configure()
+    user.write(user.home / ".git/HEAD", "ref: refs/heads/main\n")
     inherited = {"ANTHROPIC_CUSTOM_HEADERS": "X-Team: blue\nx-resume-from: another"}
     own = '{"permissions": {"allow": ["Read"]}}'
     claude, codex = await asyncio.gather(

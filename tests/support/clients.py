@@ -25,7 +25,9 @@ PROGRAMS = {
 TIME_LIMIT = 100
 
 CLAUDE_UNATTENDED = ["--permission-mode", "acceptEdits", "--allowedTools", "Bash,Agent,WebSearch"]
-CODEX_UNATTENDED = ["exec", "--skip-git-repo-check", "-s", "workspace-write"]
+# Codex makes and removes mount points in each writable folder, so two that share /tmp trip each other.
+CODEX_SANDBOX = ["-s", "workspace-write", "-c", "sandbox_workspace_write.exclude_slash_tmp=true"]
+CODEX_UNATTENDED = ["exec", "--skip-git-repo-check", *CODEX_SANDBOX]
 CODEX_OFFLINE = """
 check_for_update_on_startup = false
 analytics.enabled = false

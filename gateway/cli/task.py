@@ -17,7 +17,7 @@ _NOT_CLAUDES = r"last|[^\s:]+:\S+|\d{8}-\d{6}-[0-9a-f]{10}"
 
 def task_headers(resume: str | None) -> dict[str, str]:
     here = Path.cwd()
-    root = next((folder for folder in (here, *here.parents) if os.path.lexists(folder / ".git")), here)
+    root = next((folder for folder in (here, *here.parents) if _is_repository(folder)), here)
     values = {PROJECT_HEADER: str(root), RESUME_HEADER: resume}
     return {name: quote(os.fsencode(value)) for name, value in values.items() if value}
 
@@ -37,3 +37,8 @@ def take_resume(client: str, arguments: Sequence[str]) -> tuple[str | None, list
             raise click.UsageError("--resume takes a session's key, or `last`.")
         return value, [*arguments[:place], *arguments[place + (1 if joined else 2) :]]
     return None, list(arguments)
+
+
+def _is_repository(folder: Path) -> bool:
+    """A worktree's `.git` is a file. An empty folder of that name is a leftover of Codex's sandbox."""
+    return any(map(os.path.isfile, (folder / ".git", folder / ".git" / "HEAD")))

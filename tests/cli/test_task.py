@@ -56,3 +56,11 @@ def test_the_project_is_the_repositorys_root_and_stays_text_in_a_header(tmp_path
     assert unquote(value) == str(root)
     assert value.isascii()
     assert not set(value) & set("\n ${}")
+
+
+def test_an_empty_git_folder_is_no_repository(tmp_path, monkeypatch):
+    (tmp_path / "src/.git").mkdir(parents=True)
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".git/HEAD").write_text("ref: refs/heads/main\n")
+    monkeypatch.chdir(tmp_path / "src")
+    assert list(task_headers(None).values()) == [str(tmp_path)]

@@ -1,6 +1,14 @@
 """What we know of Claude Code, Codex and other clients: their ids, and the text they add. No I/O."""
 
-from gateway.clients.history import is_summary, is_unchanged_pointer, own_blocks, stable_system, user_words
+from gateway.clients.history import (
+    asks_for_summary,
+    is_summary,
+    is_unchanged_pointer,
+    own_blocks,
+    restates,
+    stable_system,
+    user_words,
+)
 from gateway.clients.identity import Identity, by_hand, identify, is_child
 from gateway.clients.preamble import Standing, standing
 from gateway.clients.project import project_in
@@ -8,6 +16,7 @@ from gateway.clients.project import project_in
 __all__ = [
     "Identity",
     "Standing",
+    "asks_for_summary",
     "by_hand",
     "identify",
     "is_child",
@@ -15,6 +24,7 @@ __all__ = [
     "is_unchanged_pointer",
     "own_blocks",
     "project_in",
+    "restates",
     "stable_system",
     "standing",
     "user_words",

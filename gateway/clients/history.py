@@ -91,6 +91,13 @@ def asks_for_summary(message: Message) -> bool:
     return message.role == "user" and any(map(wording.SUMMARY_REQUEST.match, _texts(message)))
 
 
+def restates(summary: Message, reply: Message) -> bool:
+    """Whether a client made `summary` from this reply. It adds a preface, and may change the spacing."""
+    found = wording.SUMMARY_BODY.match(reply.text)
+    body = "".join(found["body"].split()) if found else ""
+    return bool(body) and body in "".join(summary.text.split())
+
+
 def stable_system(message: Message) -> Message:
     """Without Claude Code's attribution line, which changes from one request to the next."""
     blocks = (b for b in message.blocks if not (isinstance(b, Text) and wording.ATTRIBUTION.match(b.text)))

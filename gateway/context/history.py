@@ -1,6 +1,6 @@
 """Where a request's messages lie in the transcript, and which of them are new."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, takewhile
 from typing import Protocol
 
@@ -75,16 +75,11 @@ def unmarked(items: Sequence[Item], shown: Sequence[Item] = ()) -> list[Item]:
 def entries(transcript: Transcript, news: News) -> list[MessageEntry]:
     """Blocks: it decodes what is new."""
     made: list[MessageEntry] = []
-    items = list(news.items)
-    natives = [item.native for item in items]
-    if news.known:
-        natives[0] = _without_first(items[0], news.known)
-        rest = replace(items[0].facts, marks=items[0].facts.marks[news.known :])
-        items[0] = replace(items[0], facts=rest)
-    for item, native, hashes in zip(items, natives, chain_after(transcript, news.parent, items), strict=True):
+    items = list(_parts(news))
+    for item, hashes in zip(items, chain_after(transcript, news.parent, items), strict=True):
         stamp = transcript.stamp(made[-1] if made else news.parent)
         # Decoding undoes \u escapes, so that the file can be searched in any language.
-        readable = Raw(json.encode(json.decode(native)))
+        readable = Raw(json.encode(json.decode(item.native)))
         aside = not item.facts.marks
         made.append(
             MessageEntry(*stamp, f"{hashes[-1]:016x}", item.dialect, item.facts.role, readable, aside)
@@ -222,12 +217,26 @@ def _hash(node: Node | None) -> int:
     return int(node.hash, 16) if node and node.hash else 0
 
 
-def _without_first(item: Item, count: int) -> Raw:
-    def skip(block: Block) -> Block | None:
-        nonlocal count
-        if count <= 0:
-            return block
-        count -= len(clients.own_blocks(Message(item.facts.role, (block,))))
-        return None
+def _parts(news: News) -> Iterator[Item]:
+    """What to record. A summary gets its own entry, so that a rewind of the prompt beside it finds it."""
+    for index, item in enumerate(news.items):
+        if index == 0 and news.known:
+            yield _part(item, news.known)
+        elif item.facts.summary and len(item.facts.marks) > 1:
+            yield from (_part(item, 0, 1), _part(item, 1))
+        else:
+            yield item
 
-    return codec_for(item.dialect).edit(item.native, skip) or item.native
+
+def _part(item: Item, start: int, stop: int | None = None) -> Item:
+    """The message with a slice of the blocks that count. Any other block goes with the next that does."""
+    seen = 0
+
+    def keep(block: Block) -> Block | None:
+        nonlocal seen
+        inside = start <= seen and (stop is None or seen < stop)
+        seen += len(clients.own_blocks(Message(item.facts.role, (block,))))
+        return block if inside else None
+
+    native = codec_for(item.dialect).edit(item.native, keep) or item.native
+    return Item(item.dialect, native, replace(item.facts, marks=item.facts.marks[start:stop]))

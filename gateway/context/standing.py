@@ -41,7 +41,7 @@ def _opens(view: View, line: Line) -> bool:
     if view.branch.cut is None or pinned_early:
         return line.item.facts.role != "assistant"
     anew = isinstance(view.cut, CompactionEntry) and view.cut.reason in ("client", "resume")
-    return anew and all(node.position < view.branch.cut.position for node in line.nodes)
+    return anew and all(node.position < view.branch.cut.position for node in line.nodes[:1])
 
 
 def _found(lines: Sequence[Line], *, opening: bool) -> Iterator[Standing]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gateway.context import summaries
 from gateway.context.exchange import Exchange
 from gateway.context.history import News
 from gateway.providers import Outcome
@@ -32,10 +33,13 @@ class Turns:
     async def take(self, route: Route, inbound: Inbound, claim: Claim | None, run: Run) -> Outcome:
         transcript = await self.sessions.open(route, inbound)
         run.session_id = transcript.id
-        exchange = await self.sessions.exchange(route, client_compaction.without_trigger(inbound), transcript)
+        sent = client_compaction.without_trigger(inbound)
+        exchange = await self.sessions.exchange(route, sent, transcript)
         task = Task(route, inbound, claim, run, exchange)
         looping = self.loop.equip(route, inbound, exchange)
         news = exchange.history.news(transcript)
+        if route.client_held and await summaries.repeated(transcript, sent.items, news):
+            news = News(None, sent.items)
         turn, additions = await self.hooking.before_turn(transcript, news)
         new = await self._record_request(route, exchange, news)
         await inject(exchange, new, additions)
@@ -52,7 +56,7 @@ class Turns:
         """Returns the new messages that the gateway's own text may follow."""
         transcript, head = exchange.transcript, exchange.transcript.head
         new = await exchange.record_request(news)
-        if self.compacts and route.client_held and head and any(item.facts.summary for item in news.items):
+        if self.compacts and route.client_held and head and summaries.among(news):
             with harmless(transcript):
                 await self.legacy.outlive_summary(exchange, head, new[0])
         if not transcript.totals.turns and transcript.header.resumed:

@@ -56,6 +56,7 @@ async def gateway(tmp_path, upstream):
 def run(desk):
     desk.write_home(".codex/config.toml", CODEX_OFFLINE)
     (desk.project / ".git").mkdir()
+    (desk.project / ".git/HEAD").write_text("ref: refs/heads/main\n")
 
     async def run(gateway, client, prompt, *arguments):
         words = [*CODEX_UNATTENDED, prompt] if client == "codex" else ["-p", prompt, *CLAUDE_UNATTENDED]

@@ -140,6 +140,17 @@ async def test_the_users_words_outlive_claudes_own_compaction(variables, desk, g
     await assert_inherited(agent, gateway, strict, model)
 
 
+async def test_claude_may_write_the_same_summary_again(desk, gateway, strict):
+    agent, rule = Claude(desk), "Keep the old error codes."
+    again = ("/compact", "Go on.")
+    for prompt in (TASK, *again, "Tidy up.", *again, rule, *again):
+        await agent.ask(gateway, prompt)
+
+    assert [cut["reason"] for cut in gateway.entries("compaction")] == ["client"] * 3
+    assert TASK in strict.turns[-1].text
+    assert rule in strict.turns[-1].text
+
+
 @pytest.mark.parametrize("provider", ["Clawgate", "OpenAI"], ids=["local", "remote"])
 async def test_the_users_words_outlive_codexs_own_compaction(provider, desk, gateway, strict, model):
     agent = Codex(desk, provider=f'name = "{provider}"')

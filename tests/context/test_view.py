@@ -212,23 +212,6 @@ async def test_text_appended_to_an_unanswered_message_is_all_that_is_new(gw, pro
     assert gw.entries("message")[-2]["message"] == user([{"type": "text", "text": "Stop that."}])
 
 
-async def test_the_clients_own_compaction_inherits_the_pack(start, provider):
-    agent = Agent(PROMPT, "responses", headers={"thread-id": "t"})
-    async with start() as gw:
-        await agent.work(gw, 40)
-        provider.script = lambda received: "A summary that forgets the rule."
-        agent.history.append({"type": "compaction_trigger"})
-        [item] = (await agent.post(gw)).json()["output"]
-        agent.history = [item, user("Carry on.")]
-        await agent.step(gw)
-
-    assert item["type"] == "compaction"
-    assert gw.entries("compaction")[-1]["reason"] == "client"
-    for wanted in (PROMPT, "src/file_39.py", "A summary that forgets the rule.", "Carry on."):
-        assert wanted in provider.turns[-1].text
-    assert provider.refusals == []
-
-
 async def test_a_paste_that_fills_the_window_is_sent_whole_and_causes_no_useless_cut(start, provider):
     provider.script, paste = lambda received: "ok", filler(14_000)
     async with start() as gw:

@@ -91,5 +91,5 @@ async def test_a_real_client_compacts_in_mid_task_and_the_pack_carries_over(clie
     assert finished(agent.desk, files)
     assert 1 <= [cut["reason"] for cut in gw.entries("compaction")].count("client") <= 5
     assert TASK in provider.turns[-1].text
-    assert "part0.txt" in provider.turns[-1].text
+    assert [n for n in files if f"part{n}.txt" not in provider.turns[-1].text] == []
     assert provider.refusals == []

@@ -93,8 +93,9 @@ def asks_for_summary(message: Message) -> bool:
 
 def restates(summary: Message, reply: Message) -> bool:
     """Whether a client made `summary` from this reply. It adds a preface, and may change the spacing."""
-    found = wording.SUMMARY_BODY.match(reply.text)
-    body = "".join(found["body"].split()) if found else ""
+    # Claude Code drops what stands outside these tags.
+    kept = reply.text.rpartition("<summary>")[2].partition("</summary>")[0]
+    body = "".join(kept.split())
     return bool(body) and body in "".join(summary.text.split())
 
 

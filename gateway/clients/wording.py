@@ -33,9 +33,6 @@ SUMMARY_REQUEST = _any_of(
     "You are performing a CONTEXT CHECKPOINT COMPACTION",
 )
 
-SUMMARY_BODY = re.compile(r"(?:.*<summary>)?(?P<body>.*?)(?:</summary>|\Z)", re.DOTALL)
-"""What a client keeps of the model's summary. Claude Code drops what stands outside these tags."""
-
 REPORT = _any_of(
     "<(?:local-command-[a-z]+|command-name|bash-(?:input|stdout|stderr)|ide_[a-z_]+|task-notification)>",
     r"\[Request interrupted by user",

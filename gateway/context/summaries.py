@@ -25,13 +25,13 @@ async def repeated(transcript: Transcript, items: Sequence[Item], news: News) ->
     It matches the earlier one's entry, so only the last turn tells this from a rewind to that entry.
     """
     head, parent = transcript.head, news.parent
-    if not (head and head.turn and parent) or parent == head:
+    if not (head and head.turn and parent) or parent == head or among(news):
         return False
     earlier = list(takewhile(lambda node: not node.turn, islice(transcript.lineage(head), 1, _TURN_ENTRIES)))
     if any(node.parent_id == parent.id for node in (head, *earlier)):
         return False  # The client goes on from where it asked.
     summary = next((item for item in items if item.facts.summary), None)
-    if summary is None or among(news):
+    if summary is None:
         return False
     reply, *rest = (record.message for record in await records(transcript, [head, *earlier]))
     return await asyncio.to_thread(_wrote, summary, reply, rest)

@@ -21,9 +21,6 @@ class Client(Agent):
         provider.script = working
         return response.json()
 
-    async def compact(self, gw, provider, summary=SUMMARY):
-        self.history = self.after(await self.ask_for_summary(gw, provider, summary))
-
 
 class Claude(Client):
     request = user("CRITICAL: Respond with TEXT ONLY.")
@@ -50,9 +47,13 @@ class Codex(Client):
     def __init__(self):
         super().__init__(PROMPT, "responses", {"thread-id": "t"})
 
-    def after(self, reply):
-        summary = reply["output"][-1]["content"][0]["text"]
-        return [user(PROMPT), user(f"Another language model started to solve this problem.\n{summary}")]
+    async def compact(self, gw, provider, summary=SUMMARY):
+        reply = await self.ask_for_summary(gw, provider, summary)
+        self.history = [user(PROMPT), self.summary_in(reply)]
+
+    def summary_in(self, reply):
+        text = reply["output"][-1]["content"][0]["text"]
+        return user(f"Another language model started to solve this problem.\n{text}")
 
 
 class RemoteCodex(Codex):
@@ -60,10 +61,10 @@ class RemoteCodex(Codex):
     def request(self):
         return {"type": "compaction_trigger"}
 
-    def after(self, reply):
+    def summary_in(self, reply):
         [item] = reply["output"]
         assert item["type"] == "compaction"
-        return [user(PROMPT), item]
+        return item
 
 
 @pytest.fixture(params=[Claude, Codex, RemoteCodex])
